@@ -1,0 +1,3 @@
+module resque-bridge
+
+go 1.19
