@@ -1,0 +1,1 @@
+"""The configuration: its shape (model), how it is read (load), and the Redis URL."""

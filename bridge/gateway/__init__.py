@@ -1,0 +1,1 @@
+"""The gateway: HTTP and gRPC as thin layers over one admission path."""

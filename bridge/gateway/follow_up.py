@@ -1,0 +1,88 @@
+"""Calls about a job that is already in: look-up, cancelling, and a long job's heartbeat and result."""
+
+import contextlib
+from collections.abc import Iterator
+
+from bridge import names
+from bridge.duration import parse_duration
+from bridge.errors import Problem, RedisUnavailableError
+from bridge.gateway.auth import Caller
+from bridge.job import Answer, Result
+from bridge.store.tracking import JobStatus, Tracking
+from bridge.store.turns import read_token
+from bridge.store.upkeep import Upkeep
+
+MAX_WAIT = 60.0
+_OVER = "this attempt is over, or the token is not one of ours"
+
+
+class FollowUp:
+    def __init__(self, upkeep: Upkeep) -> None:
+        self.tracking = Tracking(upkeep.store, upkeep.news)
+        self._long_routes = {
+            queue: (name, route.pending_timeout)
+            for name, route in upkeep.store.config.routes.items()
+            for queue in route.queues
+            if route.pending_timeout
+        }
+
+    async def look_up(self, caller: Caller, job_id: str, wait: object) -> JobStatus:
+        try:
+            seconds = parse_duration(wait or 0)
+        except ValueError as error:
+            raise Problem(422, f"`wait` {error}") from None
+        if seconds > MAX_WAIT:
+            raise Problem(422, f"`wait` may be at most {MAX_WAIT:g} s")
+        with _redis():
+            status = await self.tracking.look_up(_checked(job_id), _owner(caller), seconds)
+        if status is None:
+            raise Problem(404, "this token has no such job; only jobs sent with `track` can be looked up")
+        return status
+
+    async def cancel(self, caller: Caller, job_id: str) -> JobStatus:
+        with _redis():
+            status = await self.tracking.cancel(_checked(job_id), _owner(caller))
+        if status is None:
+            raise Problem(404, "this token has no such job; only delayed or tracked jobs can be cancelled")
+        if status.state != "cancelled":
+            raise Problem(409, f"it is too late to cancel the job: its state is {status.state}")
+        return status
+
+    async def heartbeat(self, token: str) -> None:
+        _, timeout, queue, lease = self._delivery(token)
+        with _redis():
+            if not await self.tracking.heartbeat(queue, lease, timeout):
+                raise Problem(410, _OVER)
+
+    async def report(self, token: str, answer: Answer) -> None:
+        if answer.result in (None, Result.PENDING):
+            raise Problem.at("/result", "`result` must be success, failed, abort or expired")
+        route, _, queue, lease = self._delivery(token)
+        with _redis():
+            if not await self.tracking.report(route, queue, lease, answer):
+                raise Problem(410, _OVER)
+
+    def _delivery(self, token: str) -> tuple[str, float, str, str]:
+        try:
+            queue, lease = read_token(token)
+            return (*self._long_routes[queue], queue, lease)
+        except ValueError, KeyError:
+            raise Problem(410, _OVER) from None
+
+
+def _owner(caller: Caller) -> str | None:
+    return None if caller.admin else caller.name
+
+
+def _checked(job_id: str) -> str:
+    if not names.JOB_ID.fullmatch(job_id := job_id.lower()):
+        raise Problem(404, "that is not a job's id")
+    return job_id
+
+
+@contextlib.contextmanager
+def _redis() -> Iterator[None]:
+    try:
+        yield
+    except RedisUnavailableError as error:
+        raise Problem(503, str(error)) from None

@@ -1,0 +1,97 @@
+"""Listens for gRPC: the gateway, with standard health and reflection."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from bridge.config.fields import Address
+from bridge.config.model import ServerTLS
+from bridge.errors import Problem, StartupError
+from bridge.gateway.connection import HEAD_BYTES, HEAD_TIME
+from bridge.gateway.grpc import SERVICE, GrpcGateway
+
+_Response = health_pb2.HealthCheckResponse
+
+
+class _Health(health.aio.HealthServicer):
+    """Answers as /readyz does."""
+
+    def __init__(self, check_ready: Callable[[], Awaitable[None]]) -> None:
+        super().__init__()
+        self._check_ready = check_ready
+
+    async def refresh(self) -> None:
+        ready = False
+        with contextlib.suppress(Problem):
+            await self._check_ready()
+            ready = True
+        for service in ("", SERVICE):
+            await self.set(service, _Response.SERVING if ready else _Response.NOT_SERVING)
+
+    async def Check(self, request: Any, context: Any) -> Any:
+        await self.refresh()
+        return await super().Check(request, context)
+
+    async def Watch(self, request: Any, context: Any) -> None:
+        await self.refresh()
+        await super().Watch(request, context)
+
+
+class GrpcListener:
+    def __init__(
+        self,
+        gateway: GrpcGateway,
+        check_ready: Callable[[], Awaitable[None]],
+        address: Address,
+        tls: ServerTLS | None,
+        max_request_bytes: int,
+    ) -> None:
+        self.address = address
+        self.health = _Health(check_ready)
+        self._grace = 0.0
+        self._credentials = tls and grpc.ssl_server_credentials(
+            [(tls.key.read_pem("tls.key"), tls.cert.read_pem("tls.cert"))],
+            tls.client_ca.read_pem("tls.client_ca") if tls.client_ca else None,
+            require_client_auth=tls.client_ca is not None,
+        )
+        options = {
+            # Otherwise a second server shares the port without a word.
+            "grpc.so_reuseport": 0,
+            "grpc.max_receive_message_length": max_request_bytes,
+            "grpc.max_metadata_size": HEAD_BYTES,
+            "grpc.absolute_max_metadata_size": HEAD_BYTES,
+            "grpc.server_handshake_timeout_ms": int(HEAD_TIME * 1000),
+            "grpc.max_concurrent_streams": 1000,
+        }
+        self._server = grpc.aio.server(options=list(options.items()))
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(SERVICE, gateway.handlers())]
+        )
+        health_pb2_grpc.add_HealthServicer_to_server(self.health, self._server)
+        reflection.enable_server_reflection(
+            [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
+        )
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        try:
+            if self._credentials:
+                port = self._server.add_secure_port(str(self.address), self._credentials)
+            else:
+                port = self._server.add_insecure_port(str(self.address))
+        except RuntimeError:
+            raise StartupError(f"cannot listen for gRPC on {self.address}: is the port in use?") from None
+        self.address = Address(self.address.host, port)
+        await self._server.start()
+        try:
+            yield
+        finally:
+            await self._server.stop(self._grace)
+
+    def limit_shutdown(self, seconds: float) -> None:
+        """How long calls in flight get once it stops listening."""
+        self._grace = seconds

@@ -1,0 +1,1 @@
+"""All of Redis: connections, keys, scripts and Resque's formats."""

@@ -1,0 +1,103 @@
+"""One entry of a failed list, whoever wrote it."""
+
+import contextlib
+import hashlib
+import re
+import time
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_tz
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from bridge import names
+from bridge.job import Job, Marks, read_job, with_marks
+
+_TIME = re.compile(r"(\d{4})[/-](\d\d)[/-](\d\d)[ T](\d\d):(\d\d):(\d\d)(?:\.\d+)? ?(\S*)")
+
+
+class _Fields(msgspec.Struct, gc=False):
+    failed_at: Any = None
+    retried_at: Any = None
+    payload: msgspec.Raw = msgspec.Raw(b"null")
+    exception: Any = None
+    error: Any = None
+    backtrace: msgspec.Raw = msgspec.Raw(b"null")
+    worker: Any = None
+    queue: Any = None
+    bridge: Any = None
+
+
+_decode = msgspec.json.Decoder(_Fields).decode
+
+
+class FailedEntry:
+    __slots__ = ("being_removed", "digest", "fields", "list_name", "position")
+
+    def __init__(self, list_name: str, position: int, text: bytes) -> None:
+        self.list_name = list_name
+        self.position = position
+        # resque-web blanks an entry, then removes it.
+        self.being_removed = not text
+        self.digest = hashlib.sha1(text, usedforsecurity=False).hexdigest()[:16]
+        try:
+            self.fields = _decode(text)
+        except ValueError, RecursionError:
+            self.fields = _Fields(error="this entry is not readable JSON", payload=msgspec.Raw(text))
+
+    @property
+    def id(self) -> str:
+        """Its content names it. The position only says where to start looking."""
+        return f"{self.digest}.{self.position}"
+
+    @property
+    def job(self) -> Job:
+        ours = self.fields.bridge if isinstance(self.fields.bridge, dict) else {}
+        job_id = str(ours.get("id", ""))
+        queue = self.fields.queue if isinstance(self.fields.queue, str) else ""
+        return read_job(
+            bytes(self.fields.payload), job_id if names.JOB_ID.fullmatch(job_id) else "", queue, 1
+        )
+
+    @property
+    def backtrace(self) -> list[str]:
+        with contextlib.suppress(ValueError, RecursionError):
+            return msgspec.json.decode(self.fields.backtrace, type=list[str])
+        return []
+
+    def entry_to_retry(self, routed: bool, now: float) -> bytes | None:
+        """What to push on its queue, or None if it names no queue or holds no job."""
+        job, payload = self.job, bytes(self.fields.payload)
+        if not job.queue or not payload.startswith(b"{"):
+            return None
+        # Someone asked for it to run, so an expiry that has passed no longer stops it.
+        expires_at = job.expires_at if job.expires_at and job.expires_at > now else None
+        marks = Marks(expires_at, job.max_attempts, job.traceparent, job.tracked, job.id)
+        try:
+            return with_marks(payload, marks if routed and job.id else None)
+        except ValueError:
+            return None
+
+
+def parse_time(text: object) -> datetime | None:
+    match = _TIME.match(text) if isinstance(text, str) else None
+    if not match:
+        return None
+    try:
+        year, month, day, hour, minute, second = map(int, match.groups()[:6])
+        return datetime(year, month, day, hour, minute, second, tzinfo=UTC) - timedelta(
+            seconds=_offset(match[7])
+        )
+    except ValueError, OverflowError:
+        return None
+
+
+@lru_cache(maxsize=64)
+def _offset(zone: str) -> int:
+    """Ruby writes its host's zone, often as an abbreviation. One that we cannot place counts as UTC."""
+    if zone in time.tzname:
+        return -(time.timezone if zone == time.tzname[0] else time.altzone)
+    digits = zone.replace(":", "").ljust(5, "0") if zone.startswith(("+", "-")) else zone
+    parsed = parsedate_tz(f"1 Jan 2000 00:00:00 {digits}")
+    return (parsed and parsed[9]) or 0

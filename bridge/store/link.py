@@ -1,0 +1,151 @@
+"""One connection to Redis, with time limits. It reconnects when next used, and never sends anything twice."""
+
+import asyncio
+from typing import Any
+
+import hiredis
+import msgspec
+from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import NoScriptError, RedisError, ResponseError
+
+from bridge.errors import RedisUnavailableError
+from bridge.store.script import Script
+from bridge.store.server import Server, UnsupportedRedisError
+
+TIMEOUT = 2.0
+_WAIT_MS = 1000
+# Refusals that a failover, or a little time, may end.
+_PASSING = ("READONLY", "MASTERDOWN", "NOREPLICAS", "BUSY", "UNBLOCKED")
+_encode = msgspec.json.Encoder().encode
+
+
+class RefusedError(RedisUnavailableError):
+    """Redis answered with an error, which sending the same again at once would not mend."""
+
+
+class UnconfirmedError(RedisUnavailableError):
+    """The primary ran the script, but too few replicas have the result, so a failover could undo it."""
+
+    def __init__(self, message: str, reply: Any) -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+class Link:
+    """For one caller at a time."""
+
+    def __init__(self, server: Server, namespace: str) -> None:
+        self._server = server
+        self._namespace = namespace
+        self._connection: AbstractConnection | None = None
+        self._epoch = 0
+
+    async def run(
+        self, script: Script, params: object, *entries: bytes, confirm: bool = False, timeout: float = TIMEOUT
+    ) -> Any:
+        """Runs a script. With `confirm`, returns only once the replicas hold what it wrote."""
+        arguments = (0, self._namespace, _encode(params), *entries)
+        replicas = self._server.replicas if confirm else 0
+        return await self._exchange((b"EVALSHA", script.sha, *arguments), timeout, script, replicas)
+
+    async def call(self, *command: str | bytes | int) -> Any:
+        return await self._exchange(command, TIMEOUT)
+
+    async def block(self, *command: str | bytes | int, seconds: float) -> Any:
+        """Sends a command that blocks for up to `seconds`."""
+        return await self._exchange(command, seconds + TIMEOUT, blocking=True)
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.disconnect(nowait=True)
+
+    async def _exchange(
+        self,
+        command: tuple[Any, ...],
+        timeout: float,
+        script: Script | None = None,
+        replicas: int = 0,
+        blocking: bool = False,
+    ) -> Any:
+        server = self._server
+        connection = None
+        try:
+            async with asyncio.timeout(timeout):
+                connection = await self._open()
+                if blocking:
+                    server.blocked.add(connection)
+                try:
+                    reply = await _send(connection, command, replicas)
+                except NoScriptError:
+                    assert script
+                    reply = await _send(connection, (b"EVAL", script.source, *command[2:]), replicas)
+        except (RedisError, RedisUnavailableError, OSError) as error:
+            raise await self._give_up(error, blocking and self._epoch != server.epoch) from None
+        except asyncio.CancelledError:
+            # The reply may still come, and the next caller would take it for its own.
+            await self.close()
+            raise
+        finally:
+            if blocking and connection:
+                server.blocked.discard(connection)
+        server.succeeded()
+        return reply
+
+    async def _open(self) -> AbstractConnection:
+        connection = self._connection
+        if connection is None or self._epoch != self._server.epoch or await _hung_up(connection):
+            await self.close()
+            connection = self._connection = await self._server.connect()
+            self._epoch = self._server.epoch
+        return connection
+
+    async def _give_up(self, error: Exception, interrupted: bool) -> RedisUnavailableError:
+        server = self._server
+        if isinstance(error, ResponseError) and (code := error.status_code or "") not in _PASSING:
+            reason = "Redis is out of memory" if code == "OOM" else f"Redis refused a command: {error}"
+            server.complain(reason)
+            return RefusedError(reason)
+        suspect = self._connection is not None and self._epoch == server.epoch
+        await self.close()
+        if isinstance(error, UnsupportedRedisError):
+            return error
+        if not isinstance(error, RedisUnavailableError):
+            reason = "no answer in time" if isinstance(error, TimeoutError) else str(error)
+            if suspect and isinstance(error, TimeoutError):
+                await server.distrust_connections()
+            error = RedisUnavailableError(f"Redis is unavailable: {reason}")
+        if not interrupted:
+            server.doubt_sentinel()
+            server.failed(str(error))
+        return error
+
+
+async def _hung_up(connection: AbstractConnection) -> bool:
+    """Whether Redis closed it while it was idle."""
+    try:
+        return not connection.is_connected or await connection.can_read()
+    except RedisError:
+        return True
+
+
+async def _send(connection: AbstractConnection, command: tuple[Any, ...], replicas: int) -> Any:
+    packed = hiredis.pack_command(command)
+    if not replicas:
+        await connection.send_packed_command(packed, check_health=False)
+        return await connection.read_response()
+    # WAIT covers only the writes of its own connection.
+    wait = hiredis.pack_command((b"WAIT", replicas, _WAIT_MS))  # type: ignore[arg-type]
+    await connection.send_packed_command([packed, wait], check_health=False)
+    try:
+        reply = await connection.read_response()
+    except ResponseError:
+        await connection.read_response()
+        raise
+    try:
+        confirmed = await connection.read_response()
+    except ResponseError as error:
+        raise UnconfirmedError(f"Redis refused WAIT: {error}", reply) from None
+    if confirmed < replicas:
+        raise UnconfirmedError(f"{confirmed} of {replicas} Redis replicas confirmed the write", reply)
+    return reply

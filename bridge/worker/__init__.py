@@ -1,0 +1,1 @@
+"""Routes: takes jobs under a lease, delivers them, and stores what the policy decides."""

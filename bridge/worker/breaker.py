@@ -1,0 +1,37 @@
+"""Notices that a target is down, so that a backlog waits in its queue and keeps its attempts."""
+
+import time
+
+_JOBS_TO_OPEN = 5
+_FIRST_GAP, _LONGEST_GAP = 0.25, 3.0
+
+
+class Breaker:
+    def __init__(self) -> None:
+        self.is_open = False
+        self.probing = False
+        self.probes = 0
+        self._failing: set[str] = set()
+        self._gap = _FIRST_GAP
+        self._next_probe = 0.0
+
+    def record(self, job_id: str, outage: bool) -> None:
+        if not outage:
+            if self._failing:
+                self._failing.clear()
+                self.is_open, self._gap = False, _FIRST_GAP
+        elif not self.is_open:
+            self._failing.add(job_id)
+            if len(self._failing) >= _JOBS_TO_OPEN:
+                self.is_open = True
+                self._next_probe = time.monotonic() + self._gap
+
+    def start_probe(self) -> None:
+        self.probing = True
+        self.probes += 1
+        self._gap = min(2 * self._gap, _LONGEST_GAP)
+        self._next_probe = time.monotonic() + self._gap
+
+    def until_probe(self) -> float:
+        """Seconds until the next probe may go."""
+        return float("inf") if self.probing else max(0.0, self._next_probe - time.monotonic())

@@ -1,0 +1,1 @@
+"""Targets: callbacks that deliver a job to a remote worker."""

@@ -1,0 +1,120 @@
+"""Delivers jobs by HTTP. The only module that knows pyreqwest."""
+
+import asyncio
+import contextlib
+import time
+from datetime import timedelta
+
+from pyreqwest.client import Client, ClientBuilder
+from pyreqwest.exceptions import ConnectError, ConnectTimeoutError, PyreqwestError, RequestTimeoutError
+from pyreqwest.http import Url
+from pyreqwest.response import Response
+
+from bridge.config.model import Route
+from bridge.errors import ConfigError
+from bridge.job import SUCCESS, Answer, Job, Result
+from bridge.worker.targets.headers import Headers
+from bridge.worker.targets.reply import read_reply
+
+_CONNECT_TIMEOUT = 5.0
+_REPLY_BYTES = 64 << 10
+#: The status has decided the result by then; a body that takes longer is cut.
+_REPLY_TIME = 2.0
+#: Below the five seconds after which many servers close an idle connection.
+_IDLE_TIMEOUT = 4.0
+#: A connection that the target had already closed fails within a round trip.
+_STALE_WITHIN = 0.5
+
+
+class WebhookTarget:
+    def __init__(self, name: str, route: Route) -> None:
+        self._headers = Headers(name, route)
+        self._abort_on = frozenset(route.abort_on)
+        self._timeout = route.timeout
+        self._answered_at = -_IDLE_TIMEOUT
+        try:
+            self._url = Url(route.target.url)
+            self._pooled = self._builder(name, route).build()
+            self._unpooled = self._builder(name, route).pool_max_idle_per_host(0).build()
+        except ConfigError:
+            raise
+        except ValueError as error:
+            key = "tls" if route.tls else "target"
+            raise ConfigError(f"routes.{name}.{key}: cannot be used: {_cause(error)}") from None
+
+    def _builder(self, name: str, route: Route) -> ClientBuilder:
+        builder = (
+            ClientBuilder()
+            .follow_redirects(False)
+            .no_proxy()
+            .gzip(False)
+            .brotli(False)
+            .zstd(False)
+            .deflate(False)
+            .error_for_status(False)
+            .http1_lower_case_headers()
+            .user_agent("resque-bridge")
+            .default_headers(self._headers.fixed)
+            .timeout(timedelta(seconds=route.timeout))
+            .connect_timeout(timedelta(seconds=_CONNECT_TIMEOUT))
+            .pool_idle_timeout(timedelta(seconds=_IDLE_TIMEOUT))
+        )
+        if tls := route.tls:
+            key = f"routes.{name}.tls"
+            if tls.ca:
+                builder = builder.add_root_certificate_pem(tls.ca.read_pem(f"{key}.ca"))
+            if tls.cert and tls.key:
+                builder = builder.identity_pem(
+                    tls.cert.read_pem(f"{key}.cert") + tls.key.read_pem(f"{key}.key")
+                )
+        return builder
+
+    async def close(self) -> None:
+        await self._pooled.close()
+        await self._unpooled.close()
+
+    async def deliver(self, job: Job, client: Client | None = None) -> Answer:
+        headers = self._headers.of(job, job.payload)
+        headers += (
+            ("bridge-queue", job.queue),
+            ("bridge-attempt", str(job.attempt)),
+            ("content-type", "application/octet-stream" if job.class_name is None else "application/json"),
+        )
+        request = (client or self._pooled).post(self._url).headers(headers).body_bytes(job.payload)
+        began = time.monotonic()
+        try:
+            # With no buffer, the status arrives even if the body never does.
+            async with request.streamed_read_buffer_limit(0).build_streamed() as response:
+                status = response.status
+                empty = status == 204 or response.get_header("content-length") == "0"
+                body = b"" if empty else await _read_body(response)
+        except (ConnectError, ConnectTimeoutError) as error:
+            return Answer(Result.FAILED, f"no connection: {_cause(error)}", outage=True)
+        except RequestTimeoutError:
+            return Answer(Result.FAILED, f"no answer in {self._timeout:g} s", outage=True, timed_out=True)
+        except PyreqwestError as error:
+            maybe_reused = client is None and self._answered_at > began - _IDLE_TIMEOUT
+            if maybe_reused and time.monotonic() - began < _STALE_WITHIN:
+                return await self.deliver(job, self._unpooled)
+            return Answer(Result.FAILED, f"connection lost: {_cause(error)}", outage=True)
+        self._answered_at = time.monotonic()
+        named = response.get_header("bridge-result")
+        if named is None and 200 <= status < 300 and not job.tracked:
+            return SUCCESS
+        return read_reply(status, named, response.get_header("retry-after"), body, self._abort_on)
+
+
+async def _read_body(response: Response) -> bytes:
+    body = b""
+    with contextlib.suppress(TimeoutError, PyreqwestError):
+        async with asyncio.timeout(_REPLY_TIME):
+            reader = response.body_reader
+            while len(body) < _REPLY_BYTES and (chunk := await reader.read_chunk()) is not None:
+                body += chunk
+    return body[:_REPLY_BYTES]
+
+
+def _cause(error: Exception) -> str:
+    # The innermost cause. The outer ones repeat the URL, which may hold a secret.
+    causes = getattr(error, "details", {}).get("causes")
+    return str(causes[-1]["message"] if causes else getattr(error, "message", error)).partition(" for url")[0]
