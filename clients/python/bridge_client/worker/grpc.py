@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from typing import Any
 
 import grpc
@@ -38,6 +39,7 @@ class _Servicer(WorkerServiceServicer):
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, fault)
 
         # The id in the metadata is the one that the signature covers.
-        id, args = headers.get("webhook-id", request.id), json.loads(request.args_json or "[]")
-        job = Delivery(id, request.queue, request.attempt, request.class_name, args, raw=raw)
+        job = Delivery(headers.get("webhook-id", request.id), request.queue, request.attempt, raw=raw)
+        if raw is None:
+            job = replace(job, class_name=request.class_name, args=json.loads(request.args_json or "[]"))
         return PerformResponse(**result_fields(await self._worker.perform(job, headers)))

@@ -34,8 +34,8 @@ async function respond(worker: Worker, request: PerformRequest, metadata: grpc.M
   const fault = worker.distrust(header, raw ?? Buffer.from(`${className}\n${argsJson}`));
   if (fault) throw Object.assign(new Error(fault), { code: grpc.status.UNAUTHENTICATED });
 
-  const args = parseJson(argsJson || "[]") as unknown[];
+  const content = raw ? { className: "", args: [], raw } : { className, args: parseJson(argsJson || "[]") as unknown[] };
   // The id in the metadata is the one that the signature covers.
-  const entry = { id: header("webhook-id") ?? id, queue, attempt, className, args, raw };
+  const entry = { id: header("webhook-id") ?? id, queue, attempt, ...content };
   return resultFields(await worker.perform(entry, header));
 }
