@@ -1,0 +1,1 @@
+"""The benchmark: `make bench`. docs/performance.md has the method and the figures."""

@@ -1,0 +1,25 @@
+// Single enqueues, many at once, until stopped: node producer.mjs stub|client URL JOB_JSON IN_FLIGHT
+import grpc from "@grpc/grpc-js";
+import { v1 } from "./shared.mjs";
+
+const [kind, url, jobJson, inFlight] = process.argv.slice(2);
+const { queue, class: className, args } = JSON.parse(jobJson);
+
+let enqueue;
+if (kind === "client") {
+  const { Client } = await import("../../clients/typescript/dist/index.js");
+  const client = new Client(url);
+  enqueue = () => client.enqueue(className, args, { queue });
+} else {
+  const stub = new v1.GatewayService(new URL(url).host, grpc.credentials.createInsecure());
+  enqueue = () => {
+    const job = { queue, className, argsJson: JSON.stringify(args) };
+    return new Promise((done, fail) => stub.enqueue({ job }, (error) => (error ? fail(error) : done())));
+  };
+}
+
+await Promise.all(
+  Array.from({ length: Number(inFlight) }, async () => {
+    for (;;) await enqueue();
+  }),
+);
