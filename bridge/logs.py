@@ -20,7 +20,7 @@ class _JSONFormatter(logging.Formatter):
         }
         if record.exc_info:
             line["traceback"] = _printable(self.formatException(record.exc_info))
-        return msgspec.json.encode(line).decode()
+        return msgspec.json.encode(line, enc_hook=str).decode()
 
 
 class _TerminalFormatter(logging.Formatter):
@@ -47,5 +47,6 @@ def configure_logging() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_TerminalFormatter() if sys.stderr.isatty() else _JSONFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    logging.captureWarnings(True)
     # uvicorn warns of each malformed request, which would let any caller fill the log.
     logging.getLogger("uvicorn").setLevel(logging.ERROR)

@@ -45,6 +45,14 @@ class MoveTo:
             raise ValueError(f"a queue's name may have {names.QUEUE_RULE}")
 
 
+def named_duration(name: str, value: object) -> float:
+    """Seconds, from the Python argument `name`."""
+    try:
+        return parse_duration(value)
+    except ValueError as error:
+        raise ValueError(f"`{name}` {error}") from None
+
+
 @dataclass(frozen=True)
 class Backoff:
     """Waits `first` before the second attempt and doubles up to `max`, with ±20% jitter."""
@@ -54,10 +62,7 @@ class Backoff:
 
     def __post_init__(self) -> None:
         for name in ("first", "max"):
-            try:
-                object.__setattr__(self, name, parse_duration(getattr(self, name)))
-            except ValueError as error:
-                raise ValueError(f"`{name}` {error}") from None
+            object.__setattr__(self, name, named_duration(name, getattr(self, name)))
 
     def delay_after(self, attempt: int) -> float:
         doubled = float(self.first) * 2.0 ** min(attempt - 1, 64)
@@ -77,8 +82,10 @@ class Policy:
     expired: Literal["delete", "bury"] | MoveTo = "delete"
 
     def __post_init__(self) -> None:
-        if self.max_attempts < 1:
-            raise ValueError("max_attempts must be 1 or more")
+        if type(self.max_attempts) is not int or self.max_attempts < 1:
+            raise ValueError("max_attempts must be a whole number, 1 or more")
+        if not (isinstance(self.retry, bool) and isinstance(self.bury, bool)):
+            raise TypeError("retry and bury must be True or False")
         if not isinstance(self.backoff, Backoff):
             raise TypeError('backoff must be a Backoff, such as Backoff(first="1s", max="1h")')
         if self.finished != "delete" and not isinstance(self.finished, MoveTo):

@@ -10,6 +10,7 @@ from opentelemetry.sdk._configuration import _OTelSDKConfigurator
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from bridge.errors import ConfigError
 from bridge.job import Answer, Job, Result
 
 _propagator = TraceContextTextMapPropagator()
@@ -21,7 +22,10 @@ class Tracing:
         os.environ.setdefault("OTEL_TRACES_EXPORTER", "otlp")
         os.environ.setdefault("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf")
         # What `opentelemetry-instrument` runs: it reads every OTEL_ variable.
-        _OTelSDKConfigurator().configure()  # type: ignore[no-untyped-call]
+        try:
+            _OTelSDKConfigurator().configure()  # type: ignore[no-untyped-call]
+        except (RuntimeError, ValueError) as error:
+            raise ConfigError(f"an OTEL_ variable is wrong: {error}") from None
         self._tracer = trace.get_tracer("resque-bridge")
 
     def enqueuing(self, queue: str, job_id: str, parent: str | None) -> tuple[Span, str | None]:

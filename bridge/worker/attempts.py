@@ -1,6 +1,7 @@
 """One attempt, top to bottom: lease → deliver → result → policy → outcome."""
 
 import asyncio
+import contextlib
 import logging
 import time
 import traceback
@@ -14,7 +15,7 @@ from bridge.policy import MAX_LAPSES, Action, Outcome, Policy, asked_delay
 from bridge.store.turns import Lane, Lease, Settlement, Turn, hand_back
 from bridge.tally import RouteTally
 from bridge.worker.breaker import Breaker
-from bridge.worker.hooks import HookCaller
+from bridge.worker.hooks import HookCaller, raise_if_cancelled
 
 type Deliver = Callable[[Job], Awaitable[object]]
 
@@ -72,7 +73,7 @@ class Attempts:
             try:
                 returned = await self._deliver(job)
             except (Exception, asyncio.CancelledError) as error:
-                returned = _raised(error)
+                returned = _raised(error, ours=self._lane.route is not None)
             self._tally.time_attempt(time.monotonic() - began)
         finally:
             if probe:
@@ -98,16 +99,21 @@ class Attempts:
         job = lease.job
         outcome = outcome or self._policy().decide(job, answer)
         if self.hooks.any:
-            match outcome.state:
-                case "succeeded":
-                    await self.hooks.call("on_successful_job", job)
-                case "expired":
-                    await self.hooks.call("on_expired_job", job)
-                case "retrying":
-                    await self.hooks.call("on_job_requeue", job, _error(answer), outcome.delay)
-                case _:
-                    await self.hooks.call("on_failed_job", job, _error(answer))
+            # The outcome is decided: a shutdown cuts the hook short, and must not hand the job back.
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._call_hook(job, outcome, answer)
         return Settlement(lease, outcome, answer, attempted)
+
+    async def _call_hook(self, job: Job, outcome: Outcome, answer: Answer) -> None:
+        match outcome.state:
+            case "succeeded":
+                await self.hooks.call("on_successful_job", job)
+            case "expired":
+                await self.hooks.call("on_expired_job", job)
+            case "retrying":
+                await self.hooks.call("on_job_requeue", job, _error(answer), outcome.delay)
+            case _:
+                await self.hooks.call("on_failed_job", job, _error(answer))
 
     def report(self, turn: Turn) -> None:
         """Counts and logs what a turn stored."""
@@ -140,13 +146,21 @@ class Attempts:
 
     def _say(self, level: int, message: str, job: Job, answer: Answer | None = None, **more: object) -> None:
         # Never the error's text: it comes from the worker, and often repeats the job's arguments.
-        fields = {"queue": job.queue, "class": job.display_class, "id": job.id, "attempt": job.attempt}
-        if self._lane.route:
-            fields["route"] = self._lane.route
+        fields: dict[str, object] = {
+            "queue": job.queue,
+            "class": job.display_class,
+            "id": job.id,
+            "attempt": job.attempt,
+        }
         if answer:
             fields["reason"] = answer.reason
-        cause = answer.cause if answer and not self._lane.route else None
-        self._log.log(level, message, extra={"fields": fields | more}, exc_info=cause)
+        fields |= more
+        if route := self._lane.route:
+            self._log.log(level, message, extra={"fields": fields | {"route": route}})
+        else:
+            # A program's own formatter knows nothing of `fields`.
+            cause = answer.cause if answer else None
+            self._log.log(level, "%s %s", message, fields, extra={"fields": fields}, exc_info=cause)
 
 
 def _returned(value: object) -> Answer:
@@ -161,19 +175,26 @@ def _unexpected(reason: str) -> Answer:
     return Answer(None, reason, cause=UnexpectedResultError(reason))
 
 
-def _raised(error: BaseException) -> Answer:
-    if (task := asyncio.current_task()) and task.cancelling():
-        raise asyncio.CancelledError
+def _raised(error: BaseException, ours: bool) -> Answer:
+    """`ours`: it came from a route's target. That says nothing against the job, so it never aborts."""
+    raise_if_cancelled()
     name = type(error).__name__
     frames = reversed(traceback.extract_tb(error.__traceback__))
     return Answer(
-        Result.FAILED if isinstance(error, RuntimeError) else Result.ABORT,
-        reason=f"the callback raised {name}",
-        error=str(error),
+        Result.FAILED if ours or isinstance(error, RuntimeError) else Result.ABORT,
+        reason=f"the {'delivery' if ours else 'callback'} raised {name}",
+        error=_message(error),
         exception=name,
         backtrace=[f"{frame.filename}:{frame.lineno}:in `{frame.name}'" for frame in frames],
         cause=error,
     )
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "its message cannot be printed"
 
 
 def _late_answer(note: bytes) -> Answer:

@@ -48,14 +48,14 @@ class Consumer:
         self._cut_off_at = min(self._cut_off_at, time.monotonic() + grace)
         self._alarm.ring()
 
-    async def run(self, one_job_within: float | None = None) -> None:
-        """Runs until stopped, or for one job. If cancelled, it hands its jobs back first."""
+    async def run(self, one_job_within: float | None = None, grace: float = 0.0) -> None:
+        """Runs until stopped, or for one job. If cancelled, it stops with `grace` first."""
         # A turn cut in half would leave its jobs to wait out their leases.
         task = asyncio.create_task(self._run(one_job_within))
         try:
             await asyncio.shield(task)
         except asyncio.CancelledError:
-            self.stop(0)
+            self.stop(grace)
             await task
             raise
 
@@ -73,9 +73,11 @@ class Consumer:
         turns = self._turns
         most = TURN_JOBS if one_job_within is None else 1
         take_until = time.monotonic() + (math.inf if one_job_within is None else one_job_within)
-        while time.monotonic() < self._cut_off_at + _LAST_CHANCE:
+        give_up_at = math.inf
+        while time.monotonic() < give_up_at:
             if time.monotonic() >= self._cut_off_at:
                 await self._cut_off()
+                give_up_at = min(give_up_at, time.monotonic() + _LAST_CHANCE)
             leaving = self._stopping
             try:
                 sleep = await self._turn(most)
@@ -92,9 +94,9 @@ class Consumer:
             if sleep is None:
                 await asyncio.sleep(_PAUSE_AFTER_ERROR)
             else:
-                for moment in (take_until, self._cut_off_at, self._cut_off_at + _LAST_CHANCE):
-                    sleep = min(sleep, moment - now) if moment > now else sleep
-                await self._alarm.sleep(sleep)
+                # A moment that passed during the turn means no sleep at all.
+                ending = self._cut_off_at if give_up_at == math.inf else give_up_at
+                await self._alarm.sleep(min(sleep, (ending if self._stopping else take_until) - now))
 
     async def _turn(self, most: int) -> float:
         """Returns how long to sleep unless woken."""
@@ -103,12 +105,13 @@ class Consumer:
         if renew:
             self._renew_at = now + min(self._lane.lease / 3, _LONGEST_SLEEP)
         is_open = breaker.is_open
+        between_probes = is_open and breaker.until_probe() > 0
         # After a fault, a turn that takes nothing shows whether claims would get through.
         recovering = self.error is not None
         if self._stopping or recovering or self._bytes >= _BYTES_IN_HAND:
             most = 0
         elif is_open:
-            most = 0 if breaker.until_probe() else 1
+            most = 0 if between_probes else 1
         turn = await self._turns.turn(
             most,
             self._running.values(),
@@ -129,17 +132,17 @@ class Consumer:
             await self._attempts.hooks.call("on_no_job_available", self._lane.queues)
         if recovering or self._turns.outbox or turn.stop == "bytes" or len(turn.leases) >= TURN_JOBS:
             return 0.0
-        return self._time_to_sleep(turn)
+        sleep = self._time_to_sleep(turn)
+        # The breaker may have opened during this turn.
+        waits_to_probe = between_probes or (breaker.is_open and not is_open)
+        return min(sleep, breaker.until_probe()) if waits_to_probe else sleep
 
     def _time_to_sleep(self, turn: Turn) -> float:
-        breaker = self._attempts.breaker
         sleep = self._renew_at - time.monotonic()
         if turn.stop == "empty":
             self._watch_queues()
         elif turn.stop == "paused":
             sleep = min(sleep, _PAUSED_SLEEP)
-        if breaker.is_open:
-            sleep = min(sleep, breaker.until_probe() or _PAUSED_SLEEP)
         return sleep if turn.wait is None else min(sleep, turn.wait)
 
     def _watch_queues(self) -> None:

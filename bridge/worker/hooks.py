@@ -1,5 +1,6 @@
 """The hooks that a subclass of Processor may override."""
 
+import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Sequence
@@ -47,5 +48,12 @@ class HookCaller:
             try:
                 if inspect.isawaitable(returned := hook(*arguments)):
                     await returned
-            except Exception:
+            except Exception, asyncio.CancelledError:
+                raise_if_cancelled()
                 self._log.exception("hook raised", extra={"fields": {"hook": name}})
+
+
+def raise_if_cancelled() -> None:
+    """Users' code may raise CancelledError though this task goes on, or another error though it ends."""
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError

@@ -12,9 +12,9 @@ from typing import Any, Self
 
 from bridge import names
 from bridge.config.load import build_config
-from bridge.duration import parse_duration
+from bridge.errors import RedisUnavailableError, suggest
 from bridge.job import Job
-from bridge.policy import Policy
+from bridge.policy import MoveTo, Policy, named_duration
 from bridge.store.store import Store
 from bridge.store.turns import Lane
 from bridge.store.upkeep import Upkeep
@@ -23,6 +23,8 @@ from bridge.worker.consumer import Consumer
 from bridge.worker.hooks import HookCaller, Hooks
 
 type Callback = Callable[[Job], object]
+
+_SETTINGS = ("namespace", "failure_backend", "raw_queues", "replicas", "redis_tls")
 
 
 class Processor(Hooks):
@@ -40,14 +42,20 @@ class Processor(Hooks):
         logger: logging.Logger | None = None,
         reraise: bool = True,
         lease: float | str = 15.0,
+        shutdown_grace: float | str = 0.0,
         **settings: Any,
     ) -> None:
         self.policy = policy or Policy()
         self.logger = logger or logging.getLogger("bridge")
         self.reraise = reraise
-        self._lease = parse_duration(lease)
+        self._lease = named_duration("lease", lease)
+        self._grace = named_duration("shutdown_grace", shutdown_grace)
         if not self._lease:
             raise ValueError("lease must be above zero")
+        for name in settings:
+            if name not in _SETTINGS:
+                valid = ("policy", "logger", "reraise", "lease", "shutdown_grace", *_SETTINGS)
+                raise TypeError(f"Processor takes no `{name}`; {suggest(name, valid)}")
         self._exits = contextlib.AsyncExitStack()
         # The service passes what all its routes share in place of a URL.
         self._shared = self._open = isinstance(redis_url, Upkeep)
@@ -55,6 +63,17 @@ class Processor(Hooks):
             self._upkeep = redis_url
         else:
             self._upkeep = Upkeep(Store(build_config({"redis": redis_url, **settings}, Path()), self.logger))
+
+    @property
+    def policy(self) -> Policy:
+        """A new one applies from the next outcome on."""
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        if not isinstance(policy, Policy):
+            raise TypeError("policy must be a Policy, such as Policy(max_attempts=3)")
+        self._policy = policy
 
     async def __aenter__(self) -> Self:
         if not self._shared:
@@ -68,16 +87,18 @@ class Processor(Hooks):
         await self._exits.aclose()
 
     async def process_next_job(
-        self, queues: str | Sequence[str], callback: Callback, timeout: float = 5.0
+        self, queues: str | Sequence[str], callback: Callback, timeout: float | str = 5.0
     ) -> Job | None:
         """Handles one job and returns it, or None if none came within `timeout` seconds."""
         lane = self._lane(queues, 1)
         with _awaitable(callback, 1) as deliver:
             consumer, attempts = self._consumer(lane, deliver)
-            await consumer.run(one_job_within=timeout)
+            await consumer.run(named_duration("timeout", timeout), self._grace)
         if attempts.last is None:
             if consumer.error:
                 raise consumer.error
+            if attempts.started:
+                raise RedisUnavailableError("Redis refused the outcome; the job comes back after its lease")
             await attempts.hooks.call("on_no_job_available", lane.queues)
             return None
         if self.reraise and attempts.last.answer.cause is not None:
@@ -85,10 +106,10 @@ class Processor(Hooks):
         return attempts.last.lease.job
 
     async def run(self, queues: str | Sequence[str], callback: Callback, concurrency: int = 16) -> None:
-        """Handles jobs until cancelled. Those in hand then go back without using up an attempt."""
+        """Handles jobs until cancelled. Those that outlast `shutdown_grace` go back, their attempt unused."""
         lane = self._lane(queues, concurrency)
         with _awaitable(callback, concurrency) as deliver, self.consuming(lane, deliver) as consumer:
-            await consumer.run()
+            await consumer.run(grace=self._grace)
 
     @contextlib.contextmanager
     def consuming(self, lane: Lane, deliver: Deliver) -> Iterator[Consumer]:
@@ -109,8 +130,10 @@ class Processor(Hooks):
         queues = [queues] if isinstance(queues, str) else list(dict.fromkeys(queues))
         if not queues or not all(map(names.QUEUE.fullmatch, queues)):
             raise ValueError(f"name at least one queue, with {names.QUEUE_RULE}")
-        if concurrency < 1:
-            raise ValueError("concurrency must be 1 or more")
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise ValueError("concurrency must be a whole number, 1 or more")
+        if isinstance(finished := self.policy.finished, MoveTo) and finished.queue in queues:
+            raise ValueError(f"`finished` moves jobs to {finished.queue}, so they would run for ever")
         return Lane(queues, concurrency, self._lease)
 
 

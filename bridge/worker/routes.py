@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import pkgutil
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -82,8 +83,15 @@ def _processor_class(config: Config) -> type[Processor]:
     sys.path.append("")
     try:
         found = pkgutil.resolve_name(config.processor)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f'processor: cannot load it ({error}); write "module:Class"') from None
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ConfigError(f'processor: cannot load it ({cause}); write "module:Class"') from None
     if not (isinstance(found, type) and issubclass(found, Processor)):
         raise ConfigError(f"processor: {config.processor} is not a subclass of bridge.Processor")
+    try:
+        inspect.signature(found).bind(None, policy=None, logger=None)
+    except TypeError:
+        raise ConfigError(
+            f"processor: the __init__ of {config.processor} must take *args and **kwargs, and pass them on"
+        ) from None
     return found

@@ -1,5 +1,8 @@
 """Delivers jobs to a gRPC WorkerService."""
 
+import re
+import time
+
 import grpc
 
 from bridge.config.model import Route
@@ -29,26 +32,48 @@ _OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 1000),
     # Despite its name, this is the time that a connection gets to open.
     ("grpc.min_reconnect_backoff_ms", 5000),
+    # A status's message travels as metadata, and past this limit the status itself is lost.
+    ("grpc.max_metadata_size", 64 << 10),
 )
+# grpcio looks a name up again only when a connection breaks, and after a failed look-up it waits for
+# up to two minutes. A new channel finds a name's new addresses, and a name that has come back.
+_CHANNEL_LIFE = 30.0
+_FAILING_CHANNEL_LIFE = 2.0
+#: RESOURCE_EXHAUSTED for a message over a size limit is this job's fault alone.
+_TOO_LARGE = re.compile(r"larger than max|metadata size exceeds")
+
+
+class _Channel:
+    def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
+        if credentials:
+            self._channel = grpc.aio.secure_channel(address, credentials, _OPTIONS)
+        else:
+            self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
+        self.perform = self._channel.unary_unary(
+            "/bridge.v1.WorkerService/Perform", PerformRequest.SerializeToString, PerformResponse.FromString
+        )
+        self.opened_at = time.monotonic()
+        self.life = _CHANNEL_LIFE
+        self.calls = 0
+
+    async def close(self) -> None:
+        await self._channel.close(None)
 
 
 class GrpcTarget:
     def __init__(self, name: str, route: Route) -> None:
         self._headers = Headers(name, route)
         self._timeout = float(route.timeout)
-        address = f"dns:///{route.target.address}"
+        self._address = f"dns:///{route.target.address}"
+        self._credentials = None
         if route.target.is_tls:
             files = {key: getattr(route.tls, key, None) for key in ("ca", "key", "cert")}
             pems = [file and file.read_pem(f"routes.{name}.tls.{key}") for key, file in files.items()]
-            self._channel = grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(*pems), _OPTIONS)
-        else:
-            self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
-        self._perform = self._channel.unary_unary(
-            "/bridge.v1.WorkerService/Perform", PerformRequest.SerializeToString, PerformResponse.FromString
-        )
+            self._credentials = grpc.ssl_channel_credentials(*pems)
+        self._channel = _Channel(self._address, self._credentials)
 
     async def close(self) -> None:
-        await self._channel.close(None)
+        await self._channel.close()
 
     async def deliver(self, job: Job) -> Answer:
         if job.class_name is None:
@@ -63,20 +88,32 @@ class GrpcTarget:
                 args_json=job.args_json.decode(),
             )
             metadata = self._headers.of(job, job.class_name.encode(), b"\n", job.args_json)
+        channel = self._channel
+        if time.monotonic() - channel.opened_at > channel.life:
+            old, channel = channel, _Channel(self._address, self._credentials)
+            self._channel = channel
+            if not old.calls:
+                await old.close()
+        channel.calls += 1
         try:
-            response = await self._perform(
+            response = await channel.perform(
                 request, timeout=self._timeout, metadata=(*metadata, *self._headers.fixed)
             )
         except grpc.aio.AioRpcError as error:
             code, details = error.code(), error.details() or ""
+            if code is _Code.UNAVAILABLE:
+                channel.life = _FAILING_CHANNEL_LIFE
             return Answer(
                 Result.ABORT if code in _ABORTS else Result.FAILED,
                 f"gRPC {code.name}",
                 error=f"gRPC {code.name}: {details}",
-                # A message over the worker's size limit is this job's fault alone.
-                outage=code in _OUTAGES and "larger than max" not in details,
+                outage=code in _OUTAGES and not _TOO_LARGE.search(details),
                 timed_out=code is _Code.DEADLINE_EXCEEDED,
             )
+        finally:
+            channel.calls -= 1
+            if channel is not self._channel and not channel.calls:
+                await channel.close()
         if response is None:
             return Answer(None, "the reply is not a PerformResponse")
         if RESULTS.get(response.result) is Result.SUCCESS and not job.tracked:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Container
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -71,6 +72,8 @@ def _seconds(retry_after: str) -> float:
     try:
         if retry_after.strip().replace(".", "", 1).isdigit():
             return min(float(retry_after), DAY)
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+        # HTTP's oldest date form names no zone, and means GMT.
+        date = parsedate_to_datetime(retry_after)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
     except ValueError, OverflowError:
         return 0.0
