@@ -58,7 +58,10 @@ def _parse(url: str, has_tls_settings: bool) -> RedisURL:
     authority, slash, path = rest.partition("/")
     login, _, hosts = authority.rpartition("@")
     username, _, password = login.partition(":")
-    options = {name: value for name, value in parse_qsl(query) if not name.startswith(_IGNORED)}
+    # A "+" is far more often part of a password than a space.
+    pairs = parse_qsl(query.replace("+", "%2B"), strict_parsing=True)
+    options = {name: value for name, value in pairs if not name.startswith(_IGNORED)}
+    # A password with a bare "/" or "?" would pass for the host, which goes into the log.
     if "@" in path and scheme.lower() != "unix":
         raise ValueError
     if unknown := next((name for name in options if name not in _OPTIONS), None):

@@ -1,6 +1,7 @@
 """One connection to Redis, with time limits. It reconnects when next used, and never sends anything twice."""
 
 import asyncio
+import contextlib
 from typing import Any
 
 import hiredis
@@ -16,6 +17,7 @@ TIMEOUT = 2.0
 _WAIT_MS = 1000
 # Refusals that a failover, or a little time, may end.
 _PASSING = ("READONLY", "MASTERDOWN", "NOREPLICAS", "BUSY", "UNBLOCKED")
+_NO_REPLY: Any = object()
 _encode = msgspec.json.Encoder().encode
 
 
@@ -29,6 +31,10 @@ class UnconfirmedError(RedisUnavailableError):
     def __init__(self, message: str, reply: Any) -> None:
         super().__init__(message)
         self.reply = reply
+
+
+class UnansweredError(RedisUnavailableError):
+    """The command went out and no reply came, so Redis may have run it."""
 
 
 class Link:
@@ -53,7 +59,7 @@ class Link:
 
     async def block(self, *command: str | bytes | int, seconds: float) -> Any:
         """Sends a command that blocks for up to `seconds`."""
-        return await self._exchange(command, seconds + TIMEOUT, blocking=True)
+        return await self._exchange(command, TIMEOUT, blocks_for=seconds)
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -66,28 +72,39 @@ class Link:
         timeout: float,
         script: Script | None = None,
         replicas: int = 0,
-        blocking: bool = False,
+        blocks_for: float = 0.0,
     ) -> Any:
         server = self._server
         connection = None
+        reply = _NO_REPLY
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout) as limit:
                 connection = await self._open()
-                if blocking:
+                if blocks_for:
                     server.blocked.add(connection)
+                    limit.reschedule(asyncio.get_running_loop().time() + blocks_for + timeout)
                 try:
                     reply = await _send(connection, command, replicas)
                 except NoScriptError:
                     assert script
                     reply = await _send(connection, (b"EVAL", script.source, *command[2:]), replicas)
+                if replicas:
+                    await _read_confirmation(connection, replicas)
         except (RedisError, RedisUnavailableError, OSError) as error:
-            raise await self._give_up(error, blocking and self._epoch != server.epoch) from None
+            fault = await self._give_up(
+                error, bool(blocks_for and connection) and self._epoch != server.epoch
+            )
+            if reply is not _NO_REPLY:
+                raise UnconfirmedError(str(fault), reply) from None
+            if connection and not isinstance(error, ResponseError):
+                raise UnansweredError(str(fault)) from None
+            raise fault from None
         except asyncio.CancelledError:
             # The reply may still come, and the next caller would take it for its own.
             await self.close()
             raise
         finally:
-            if blocking and connection:
+            if blocks_for and connection:
                 server.blocked.discard(connection)
         server.succeeded()
         return reply
@@ -130,22 +147,22 @@ async def _hung_up(connection: AbstractConnection) -> bool:
 
 
 async def _send(connection: AbstractConnection, command: tuple[Any, ...], replicas: int) -> Any:
-    packed = hiredis.pack_command(command)
-    if not replicas:
-        await connection.send_packed_command(packed, check_health=False)
+    """With `replicas`, WAIT goes along, since it covers only the writes of its own connection."""
+    packed = [hiredis.pack_command(command)]
+    if replicas:
+        packed.append(hiredis.pack_command((b"WAIT", replicas, _WAIT_MS)))  # type: ignore[arg-type]
+    await connection.send_packed_command(packed, check_health=False)
+    try:
         return await connection.read_response()
-    # WAIT covers only the writes of its own connection.
-    wait = hiredis.pack_command((b"WAIT", replicas, _WAIT_MS))  # type: ignore[arg-type]
-    await connection.send_packed_command([packed, wait], check_health=False)
-    try:
-        reply = await connection.read_response()
     except ResponseError:
-        await connection.read_response()
+        if replicas:
+            # A demoted primary refuses WAIT too, which must not hide its READONLY.
+            with contextlib.suppress(ResponseError):
+                await connection.read_response()
         raise
-    try:
-        confirmed = await connection.read_response()
-    except ResponseError as error:
-        raise UnconfirmedError(f"Redis refused WAIT: {error}", reply) from None
+
+
+async def _read_confirmation(connection: AbstractConnection, replicas: int) -> None:
+    confirmed = await connection.read_response()
     if confirmed < replicas:
-        raise UnconfirmedError(f"{confirmed} of {replicas} Redis replicas confirmed the write", reply)
-    return reply
+        raise RedisUnavailableError(f"{confirmed} of {replicas} Redis replicas confirmed the write")

@@ -53,16 +53,14 @@ class Server:
         """Unix time by Redis's clock."""
         return time.time() + self._clock_offset
 
-    def set_clock(self, now: float) -> None:
-        self._clock_offset = now - time.time()
+    def set_clock(self, now: float, asked_at: float) -> None:
+        """Redis read `now` at some moment since `asked_at`, so a slow reply changes little."""
+        self._clock_offset = min(max(self._clock_offset, now - time.time()), now - asked_at)
 
     async def connect(self) -> AbstractConnection:
         primary = await self._ask_sentinels() if self._sentinels else self.url.server
-        if self._primary not in (None, primary):
-            self._log.warning("Redis has a new primary", extra={"fields": {"primary": str(primary)}})
-            await self.distrust_connections()
-        self._primary = primary
         connection = self._connection(primary)
+        asked_at = time.time()
         try:
             await connection.send_packed_command(connection.pack_commands([("HELLO", 2), ("TIME",)]))
             _check_hello(await connection.read_response())
@@ -72,7 +70,12 @@ class Server:
             if isinstance(error, RedisError) and "cluster mode" in str(error):
                 raise UnsupportedRedisError(_NO_CLUSTER) from None
             raise
-        self.set_clock(int(seconds) + int(microseconds) / 1e6)
+        self.set_clock(int(seconds) + int(microseconds) / 1e6, asked_at)
+        # Only now: a Sentinel that lags names the old primary, which is no reason to leave the new one.
+        former, self._primary = self._primary, primary
+        if former not in (None, primary):
+            self._log.warning("Redis has a new primary", extra={"fields": {"primary": str(primary)}})
+            await self.distrust_connections()
         return connection
 
     async def distrust_connections(self) -> None:

@@ -15,6 +15,9 @@ from bridge.tally import Tally
 #: The longest that a caller's request waits for Redis.
 PATIENCE = 4.5
 _SHARED_LINKS = 16
+#: The most requests that wait for a write, or for a shared connection.
+MAX_WAITING = 10_000
+TOO_MANY = "too many requests are waiting for Redis"
 _READY = Script("ready")
 
 
@@ -31,6 +34,7 @@ class Store:
         self.server = Server(url, config.redis_tls, config.replicas, self.log, self.tally)
         self._idle: list[Link] = []
         self._shared = asyncio.Semaphore(_SHARED_LINKS)
+        self._waiting = 0
 
     def key(self, name: str) -> str:
         return f"{self.config.namespace}:{name}"
@@ -44,6 +48,9 @@ class Store:
 
     async def run(self, script: Script, params: object, *entries: bytes, confirm: bool = False) -> Any:
         """Runs a script on a shared connection."""
+        if self._waiting >= MAX_WAITING:
+            raise RedisUnavailableError(TOO_MANY)
+        self._waiting += 1
         try:
             async with asyncio.timeout(PATIENCE), self._shared:
                 link = self.link()
@@ -52,7 +59,15 @@ class Store:
                 finally:
                     self.release(link)
         except TimeoutError:
-            raise RedisUnavailableError("too many requests are waiting for Redis") from None
+            raise RedisUnavailableError(TOO_MANY) from None
+        finally:
+            self._waiting -= 1
+
+    def report_broken(self, broken: list[list[bytes]]) -> None:
+        """Logs the (queue, error) pairs of a script that went on without those queues."""
+        for queue, error in broken:
+            cause = "a key has the wrong type" if b"WRONGTYPE" in error else error.decode(errors="replace")
+            self.server.complain(f"jobs of queue {queue.decode()} wait: {cause}")
 
     async def ping(self) -> None:
         """Raises RedisUnavailableError unless a primary answers."""

@@ -13,7 +13,7 @@ from bridge import names, values
 from bridge.job import Answer, Job, read_job
 from bridge.policy import Action, Outcome
 from bridge.store import resque
-from bridge.store.link import UnconfirmedError
+from bridge.store.link import TIMEOUT, UnansweredError, UnconfirmedError
 from bridge.store.script import Script
 from bridge.store.store import Store
 
@@ -21,6 +21,8 @@ _TURN = Script("turn")
 # One turn stays far below 50 ms in Redis.
 TURN_JOBS = 500
 _TURN_BYTES = 2 << 20
+#: Bytes a second that a turn is given time for, so that a huge job is not timed out until it is buried.
+_SLOWEST_TRANSFER = 8 << 20
 
 #: Why a turn took no more jobs. "starved" means that other processes hold the route's places.
 type Stop = Literal["empty", "full", "bytes", "starved", "rate", "paused"]
@@ -59,6 +61,8 @@ class Settlement(msgspec.Struct, gc=False):
     answer: Answer
     #: Whether the job was sent to the target, and that counts as an attempt.
     attempted: bool = True
+    #: It went out in a turn that failed. If its lease is gone now, that turn most likely stored it.
+    resent: bool = False
 
 
 class Turn(msgspec.Struct):
@@ -130,6 +134,7 @@ class Turns:
         self._lane = lane
         self._name = secrets.token_hex(8)
         self._link = store.link()
+        self._timeout = TIMEOUT + store.config.max_job_bytes / _SLOWEST_TRANSFER
 
     def close(self) -> None:
         self._store.release(self._link)
@@ -158,7 +163,7 @@ class Turns:
             outcomes=[],
             want=0,
             in_hand=0,
-            bytes=max(1, min(free_bytes, _TURN_BYTES)),
+            bytes=0,
             id_prefix=names.id_prefix(),
             seed=secrets.token_hex(16 if lane.pending_timeout else 8),
             route=lane.route,
@@ -176,11 +181,18 @@ class Turns:
                 params.renew.setdefault(lease.job.queue, []).append(lease.key)
         sent, entries = self._pack(params)
         params.in_hand = len(running) + len(self.outbox) + len(self.blocked)
-        params.want = max(0, min(want, TURN_JOBS, lane.concurrency - params.in_hand))
+        # An outcome that waits still has its job in memory.
+        free_bytes -= sum(len(waiting.lease.job.payload) for waiting in (*self.outbox, *self.blocked))
+        params.bytes = max(1, min(free_bytes, _TURN_BYTES))
+        if free_bytes > 0:
+            params.want = max(0, min(want, TURN_JOBS, lane.concurrency - params.in_hand))
         try:
-            reply = await self._link.run(_TURN, params, *entries, confirm=True)
+            reply = await self._link.run(_TURN, params, *entries, confirm=True, timeout=self._timeout)
         except BaseException as error:
             self.outbox.extendleft(reversed(sent))
+            if isinstance(error, UnansweredError | UnconfirmedError):
+                for settlement in sent:
+                    settlement.resent = True
             if isinstance(error, UnconfirmedError):
                 # Left alone these leases would lapse, and five lapses bury a job.
                 unsent = [
@@ -198,11 +210,10 @@ class Turns:
         while outbox and len(sent) < TURN_JOBS and size < _TURN_BYTES:
             settlement = outbox.popleft()
             sent.append(settlement)
-            lease, outcome = settlement.lease, settlement.outcome
+            lease = settlement.lease
             job = lease.job
             size += len(job.payload) // 4
-            plain = outcome.action is Action.DELETE and outcome.state == "succeeded"
-            if plain and not (job.tracked or job.token or lease.note):
+            if _is_plain_success(settlement):
                 done.setdefault(job.queue, []).append(lease.key)
                 continue
             write, entry = self._write(settlement)
@@ -248,15 +259,13 @@ class Turns:
         now, stop, wait, claims, notes, lost, blocked, late, broken = reply
         if lost or blocked:
             by_key = {settlement.lease.key.encode(): settlement for settlement in sent}
-            lost = [by_key.pop(key) for key in lost]
+            lost = [by_key.pop(key) for key in lost if not by_key[key].resent]
             self.blocked += [by_key.pop(key) for key in blocked]
             sent = list(by_key.values())
-        if blocked:
-            self._store.server.complain(
-                "the failed list or a destination queue has the wrong type; jobs wait"
-            )
-        for queue in set(broken):
-            self._store.server.complain(f"a key of queue {queue.decode()} has the wrong type")
+        if late:
+            late = max(0, late - sum(each.resent and _is_plain_success(each) for each in sent))
+        if broken:
+            self._store.report_broken(broken)
         leases = self._leases(claims, notes)
         return Turn(now / 1000, stop.decode(), wait / 1000 if wait >= 0 else None, leases, sent, lost, late)
 
@@ -279,6 +288,12 @@ class Turns:
 
 def hand_back(lease: Lease, delay: float = 0.0, answer: Answer = Answer(None)) -> Settlement:  # noqa: B008
     return Settlement(lease, Outcome(Action.HAND_BACK, "retrying", delay), answer, attempted=False)
+
+
+def _is_plain_success(settlement: Settlement) -> bool:
+    lease, outcome = settlement.lease, settlement.outcome
+    plain = outcome.action is Action.DELETE and outcome.state == "succeeded"
+    return plain and not (lease.job.tracked or lease.job.token or lease.note)
 
 
 def _token(lease: Lease) -> str:

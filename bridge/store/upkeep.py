@@ -65,8 +65,7 @@ class Upkeep:
                 except RedisUnavailableError:
                     await asyncio.sleep(_PAUSE)
                     continue
-                for queue in broken:
-                    self.store.server.complain(f"a key of queue {queue.decode()} has the wrong type")
+                self.store.report_broken(broken)
                 await alarm.sleep(min(wait / 1000, _BEAT) if wait >= 0 else _BEAT)
 
     async def _beat(self) -> None:
@@ -86,5 +85,6 @@ class Upkeep:
             "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(server.now())),
             "life": _WORKER_LIFE_MS,
         }
-        server.set_clock(await self.store.run(_HEARTBEAT, params) / 1000)
+        asked_at = time.time()
+        server.set_clock(await self.store.run(_HEARTBEAT, params) / 1000, asked_at)
         self._gone -= gone

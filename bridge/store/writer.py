@@ -11,14 +11,13 @@ import msgspec
 from bridge.errors import RedisUnavailableError
 from bridge.store.link import TIMEOUT, Link, RefusedError
 from bridge.store.script import Script
-from bridge.store.store import PATIENCE, Store
+from bridge.store.store import MAX_WAITING, PATIENCE, TOO_MANY, Store
 
 _ENQUEUE = Script("enqueue")
 # One write stays far below 50 ms in Redis. A single request may pass these.
-_WRITE_JOBS = 2000
+_WRITE_JOBS = 1000
 _WRITE_BYTES = 2 << 20
 _WAITING_JOBS = 100_000
-_WAITING_REQUESTS = 10_000
 _WAITING_BYTES = 64 << 20
 _PAUSE = 0.1
 _decode_verdicts = msgspec.json.Decoder(list[Any]).decode
@@ -88,9 +87,9 @@ class Writer:
         elif (
             self._waiting_bytes > _WAITING_BYTES
             or self._waiting_jobs > _WAITING_JOBS
-            or len(self._waiting) >= _WAITING_REQUESTS
+            or len(self._waiting) >= MAX_WAITING
         ):
-            future.set_exception(RedisUnavailableError("too many requests are waiting for Redis"))
+            future.set_exception(RedisUnavailableError(TOO_MANY))
         else:
             size = sum(map(len, entries))
             self._waiting.append(_Request(runs, entries, size, atomic, time.monotonic() + PATIENCE, future))

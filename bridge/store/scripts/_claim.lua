@@ -18,6 +18,8 @@ end
 local function lease_out(queue, leases, entries, attempts)
   if #leases == 0 then return end
   local held, leased = held_keys(queue)
+  -- Fails on a key of the wrong type, before anything is written.
+  call('HLEN', held)
   local fields, scores = {}, {}
   for i, lease in ipairs(leases) do
     fields[2 * i - 1], fields[2 * i] = lease, entries[i]
@@ -38,7 +40,7 @@ end
 
 -- Takes held jobs whose time has come: from `leased` (the lease ran out, or a pending job has its
 -- verdict) or from `waiting`. Returns how many it took for a new attempt, at most `most`.
-local function take_due(queue, from_leased, most)
+local function take_due(queue, most, from_leased)
   local held, leased, waiting, notes = held_keys(queue)
   local from = from_leased and leased or waiting
   local old, leases, entries, attempts, fresh = {}, {}, {}, {}, 0

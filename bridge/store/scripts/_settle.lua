@@ -1,8 +1,15 @@
 -- The first half of a turn: renews leases and stores outcomes, each only if its lease still stands.
 
 local processed, failures, freed = 0, 0, 0
-local lost_leases, blocked_leases, late = {}, {}, 0
+local lost_leases, blocked_leases, late, broken = {}, {}, 0, {}
 local deadline = int(now + params.lease)
+
+-- One queue's trouble must not reach the others. Returns nil if the step failed.
+local function try(step, queue, ...)
+  local ok, result = pcall(step, queue, ...)
+  if ok then return result or 0 end
+  broken[#broken + 1] = {queue, tostring(result)}
+end
 
 local function record(outcome, hold)
   local key = job_key(outcome.id)
@@ -21,8 +28,8 @@ local function park(outcome)
   call('ZADD', leased, answered and 0 or int(now + outcome.delay), outcome.lease)
 end
 
-local function settle(outcome)
-  local held, leased, waiting, notes = held_keys(outcome.queue)
+local function settle(queue, outcome)
+  local held, leased, waiting, notes = held_keys(queue)
   local lease = outcome.lease
   if not call('ZSCORE', leased, lease) then
     lost_leases[#lost_leases + 1] = lease
@@ -46,7 +53,7 @@ local function settle(outcome)
   if outcome.id then record(outcome, outcome.hold) end
 end
 
-for queue, leases in pairs(params.renew) do
+local function renew(queue, leases)
   local _, leased = held_keys(queue)
   for first = 1, #leases, 1000 do
     local scores = {}
@@ -59,15 +66,17 @@ for queue, leases in pairs(params.renew) do
 end
 
 -- Plain successes are nearly all outcomes, so they go in bulk.
-for queue, leases in pairs(params.done) do
+local function finish(queue, leases)
   local held, leased = held_keys(queue)
   local removed = call('ZREM', leased, unpack(leases))
   call('HDEL', held, unpack(leases))
   processed, freed, late = processed + removed, freed + removed, late + #leases - removed
 end
 
+for queue, leases in pairs(params.renew) do try(renew, queue, leases) end
+for queue, leases in pairs(params.done) do try(finish, queue, leases) end
 for _, outcome in ipairs(params.outcomes) do
-  if not pcall(settle, outcome) then blocked_leases[#blocked_leases + 1] = outcome.lease end
+  if not try(settle, outcome.queue, outcome) then blocked_leases[#blocked_leases + 1] = outcome.lease end
 end
 
 local registered = processed > 0 and call('ZSCORE', own .. 'workers', params.worker)

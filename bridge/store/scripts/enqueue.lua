@@ -22,12 +22,35 @@ local function refuse(position, verdict)
   verdicts[#verdicts + 1] = verdict
 end
 
+local function scheduler_place(run)
+  local second = int(math.ceil(run.later / 1000))
+  return second, string.sub(ARGV[run.first], 1, -2) .. ',"queue":"' .. run.queue .. '"}'
+end
+
+local types = {}
+
+local function can_be(kind, key)
+  types[key] = types[key] or call('TYPE', key).ok
+  return types[key] == kind or types[key] == 'none'
+end
+
+-- An error halfway would fail other callers' jobs too, so every key is checked first.
+local function writable(run)
+  if not can_be('list', queue_key(run.queue)) then return false end
+  if not run.later then return true end
+  if not can_be('zset', due_key(run.queue)) then return false end
+  if not run.scheduler then return can_be('hash', DELAYED) and can_be('zset', SCHEDULE) end
+  local second, item = scheduler_place(run)
+  return can_be('list', resque .. 'delayed:' .. second) and can_be('set', resque .. 'timestamps:' .. item)
+    and can_be('zset', resque .. 'delayed_queue_schedule')
+end
+
 -- How many more jobs the queue takes, or nil if one of its keys has the wrong type.
 local function room(run)
-  if not lengths[run.queue] then lengths[run.queue] = pcall_redis('LLEN', queue_key(run.queue)) end
-  local delayed = run.later and pcall_redis('ZCARD', due_key(run.queue)) or 0
-  if failed(lengths[run.queue]) or failed(delayed) then return nil end
-  return (params.limit or math.huge) - lengths[run.queue] - delayed
+  if not writable(run) then return nil end
+  if not params.limit then return math.huge end
+  lengths[run.queue] = lengths[run.queue] or call('LLEN', queue_key(run.queue))
+  return params.limit - lengths[run.queue] - (run.later and call('ZCARD', due_key(run.queue)) or 0)
 end
 
 -- Sets how many of the run's entries to write. Returns false if it refused any.
@@ -55,9 +78,8 @@ local function check(run, added, keys)
   return run.take == run.count
 end
 
-local function delay_for_scheduler(run, entry)
-  local second = int(math.ceil(run.later / 1000))
-  local item = string.sub(entry, 1, -2) .. ',"queue":"' .. run.queue .. '"}'
+local function delay_for_scheduler(run)
+  local second, item = scheduler_place(run)
   call('RPUSH', resque .. 'delayed:' .. second, item)
   call('SADD', resque .. 'timestamps:' .. item, 'delayed:' .. second)
   call('ZADD', resque .. 'delayed_queue_schedule', second, second)
@@ -71,13 +93,13 @@ local function write(run)
     lengths[queue] = call('RPUSH', queue_key(queue), unpack(ARGV, run.first, run.first + run.take - 1))
     if not pushed[queue] then pushed[queue] = pcall_redis('SADD', QUEUES, queue) end
   elseif run.scheduler then
-    delay_for_scheduler(run, ARGV[run.first])
+    delay_for_scheduler(run)
   else
     call('HSET', DELAYED, run.id, queue .. ' ' .. run.owner .. ' ' .. ARGV[run.first])
     call('ZADD', due_key(queue), int(run.later), run.id)
     earliest[queue] = math.min(earliest[queue] or run.later, run.later)
   end
-  if run.key then call('SET', run.key, run.digest .. run.id, 'PX', run.window) end
+  if run.key then call('SET', run.key, run.digest .. run.id, 'PX', math.max(1, run.window)) end
   if run.track then
     call('HSET', job_key(run.id), 'state', 'queued', 'queue', queue, 'owner', run.owner)
     call('PEXPIREAT', job_key(run.id), int((run.later or now) + TRACK_UNFINISHED))

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Moves some of the delayed jobs that are due to their queues.
 -- Takes: jobs and bytes, the most to move.
--- Returns: {milliseconds until more are due or -1, {queues whose key has the wrong type}}.
+-- Returns: {milliseconds until more are due or -1, {queue, error} for each that failed}.
 
 local jobs, bytes, broken = params.jobs, params.bytes, {}
 
@@ -32,7 +32,7 @@ for _, queue in ipairs(call('ZRANGE', SCHEDULE, '-inf', int(now), 'BYSCORE', 'LI
   if jobs <= 0 or bytes <= 0 then break end
   local ok, due = pcall(promote, queue)
   if not ok then
-    broken[#broken + 1], due = queue, now + 2000
+    broken[#broken + 1], due = {queue, tostring(due)}, now + 2000
   end
   if due then
     -- A queue with more that are due goes to the back, so that it cannot starve the others.

@@ -3,22 +3,13 @@
 -- Takes: the fields of `_Params` in store/turns.py.
 -- Returns: {now, why it stopped taking, milliseconds until something is due or -1, claims as
 --   {queue, leases, entries}, notes as {lease, note, …}, lost leases, leases whose outcome could
---   not be stored, how many of `done` came too late, queues with a key of the wrong type}.
+--   not be stored, how many of `done` came too late, {queue, error} for each step that failed}.
 -- include _settle _claim
 
 local route, want, stop, wait = params.route, params.want, 'empty', math.huge
-local broken = {}
 
 local function limit(most, reason)
   if most < want then want, stop = math.max(most, 0), reason end
-end
-
--- One queue's trouble must not reach the others.
-local function try(step, queue, ...)
-  local ok, count = pcall(step, queue, ...)
-  if ok then return count end
-  broken[#broken + 1] = queue
-  return 0
 end
 
 local function count_leased(queue)
@@ -29,7 +20,7 @@ end
 local holding, running = {}, 0
 for _, queue in ipairs(call('SMEMBERS', HOLDING)) do holding[queue] = true end
 for _, queue in ipairs(params.queues) do
-  if holding[queue] then running = running + try(count_leased, queue) end
+  if holding[queue] then running = running + (try(count_leased, queue) or 0) end
 end
 
 if route then
@@ -63,24 +54,32 @@ if params.rate then
   limit(math.floor(burst - (full_at - now) / interval + 1e-3), 'rate')
 end
 
-local started = 0
+local started, stuck = 0, false
+
+local function take(way, queue, from_leased)
+  local count = try(way, queue, want - started, from_leased)
+  started = started + (count or 0)
+  stuck = stuck or not count and not failed(pcall_redis('LLEN', queue_key(queue)))
+end
+
 if not params.leaving then
   -- These hold their places already, so `concurrency` does not apply.
   for _, queue in ipairs(params.queues) do
-    if holding[queue] then started = started + try(take_due, queue, true, want - started) end
+    if holding[queue] then take(take_due, queue, true) end
   end
   if route then limit(params.concurrency - running + started, 'starved') end
   for _, queue in ipairs(params.queues) do
-    if params.new_first and started < want then started = started + try(take_new, queue, want - started) end
-    if holding[queue] and started < want then started = started + try(take_due, queue, false, want - started) end
-    if not params.new_first and started < want then started = started + try(take_new, queue, want - started) end
+    if params.new_first and started < want then take(take_new, queue) end
+    if holding[queue] and started < want then take(take_due, queue, false) end
+    if not params.new_first and started < want then take(take_new, queue) end
   end
 end
 
 if bytes <= 0 then
   stop = 'bytes'
 elseif started < want then
-  stop = 'empty'
+  -- Waiting for an entry would spin, on a queue whose entries cannot be taken.
+  stop = stuck and 'paused' or 'empty'
 elseif stop == 'empty' then
   stop = 'full'
 end
