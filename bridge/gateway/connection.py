@@ -7,21 +7,23 @@ else (chunks, Expect, pipelining, a refused token) takes uvicorn's own path to t
 import asyncio
 import math
 from time import monotonic
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from bridge.errors import Problem
 from bridge.gateway.auth import Caller
 from bridge.gateway.http import BATCH, SINGLE, HttpGateway
 from bridge.gateway.submission import Submission
-from bridge.gateway.web import problem_response
+from bridge.gateway.web import UNEXPECTED, problem_response
 
 HEAD_BYTES = 16 << 10
 HEAD_TIME = 10.0
 BODY_TIME = 30.0
 #: Longer than load balancers keep an idle connection (commonly 60 s), so that they close first.
 IDLE_TIME = 95.0
+MOST_PIPELINED = 128
 
 _IS_BATCH = {SINGLE.encode(): False, BATCH.encode(): True}
 _ACCEPTED = (
@@ -29,6 +31,9 @@ _ACCEPTED = (
 )
 _CLOSE = b"connection: close\r\n"
 _HEAD_TOO_LARGE = Problem(431, f"the request line and headers may have at most {HEAD_BYTES:,} bytes")
+_NOT_HTTP = Problem(400, "the request is not valid HTTP/1.1")
+_TOO_SLOW = Problem(408, "the request was sent too slowly")
+_TOO_MANY = Problem(429, f"at most {MOST_PIPELINED} pipelined requests may wait on one connection")
 
 
 class _Shortcut:
@@ -55,23 +60,70 @@ class Connection(HttpToolsProtocol):
         self._expires_at = monotonic() + IDLE_TIME
         self._unread_since = math.inf
         self._receiving = False
+        self._in_body = False
         self._head_bytes = 0
         #: Bytes since the last piece of a body: the parser holds an endless header without telling us.
         self._unparsed = 0
+        #: What the request's `keep_alive` becomes once its body is in.
+        self._keep_alive = True
+        #: The cycle being answered; `cycle` is the one being read.
+        self._running: RequestResponseCycle | None = None
+        self._head_without_upgrade = b""
+        #: Ends the connection, once the requests before it have their answers.
+        self._refusal: Problem | None = None
 
     def enforce_time_limits(self, now: float) -> None:
         if now > self._unread_since + BODY_TIME:
             self.transport.abort()
-        elif now > self._expires_at:
-            if self._receiving:
-                self._refuse_and_close(Problem(408, "the request was sent too slowly"))
-            self.transport.close()
+        elif now > self._expires_at and not self.pipeline:
+            if self.transport.is_closing():
+                self.transport.abort()
+            elif self._receiving:
+                self._refuse_and_close(_TOO_SLOW)
+            else:
+                self.transport.close()
 
     def data_received(self, data: bytes | memoryview) -> None:
-        self._unparsed += len(data)
-        super().data_received(data)
-        if self._unparsed > 2 * HEAD_BYTES:
-            self._refuse_and_close(_HEAD_TOO_LARGE)
+        while not self._refusal:
+            self._unparsed += len(data)
+            try:
+                self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                # The parser skips the body of a request that offers an upgrade, as Java's client and
+                # `curl --http2` do. We decline the offer by reading the request again without it.
+                data = self._head_without_upgrade + data[upgrade.args[0] :]
+                self._head_without_upgrade = b""
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+            except httptools.HttpParserError:
+                self._refuse_and_close(_NOT_HTTP)
+            else:
+                if self._unparsed > 2 * HEAD_BYTES:
+                    self._refuse_and_close(_HEAD_TOO_LARGE)
+                return
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A client that has only finished sending still gets its answer. TLS cannot stay half open."""
+        cycle = self.cycle
+        if self._receiving or cycle is None or cycle.response_complete or self.scheme == "https":
+            return False
+        cycle.keep_alive = False
+        return not cycle.response_started
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # uvicorn tells only the last of several pipelined requests.
+        if self._running:
+            self._running.disconnected = True
+            self._running.message_event.set()
+
+    def shutdown(self) -> None:
+        self._keep_alive = False
+        super().shutdown()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def on_message_begin(self) -> None:
         self.url = b""
@@ -88,16 +140,47 @@ class Connection(HttpToolsProtocol):
         self._expires_at += BODY_TIME
         self._unparsed = 0
         if self._head_bytes + len(self.url) > HEAD_BYTES:
-            self._refuse_and_close(_HEAD_TOO_LARGE)
-            raise ValueError  # Stops the parser.
+            self._stop_parsing(_HEAD_TOO_LARGE)
         if (batch := _IS_BATCH.get(self.url)) is not None and self._take_shortcut(batch):
-            return
+            self._in_body = True
+        elif len(self.pipeline) >= MOST_PIPELINED:
+            self._stop_parsing(_TOO_MANY)
+        elif self.parser.should_upgrade():
+            self._drop_upgrade()
+        else:
+            self._take_asgi()
+            self._in_body = True
+
+    def _stop_parsing(self, problem: Problem) -> NoReturn:
+        self._refuse_and_close(problem)
+        raise httptools.HttpParserError(problem.detail)
+
+    def _drop_upgrade(self) -> None:
+        method, version = self.parser.get_method(), self.parser.get_http_version()
+        if method == b"CONNECT":
+            self._stop_parsing(_NOT_HTTP)
+        headers = b"".join(b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        self._head_without_upgrade = b"%b %b HTTP/%b\r\n%b\r\n" % (
+            method,
+            self.url,
+            version.encode(),
+            headers,
+        )
+
+    def _take_asgi(self) -> None:
         url, headers = self.url, self.headers
         super().on_message_begin()
         self.url = url
         self.headers += headers
-        self.expect_100_continue = any(n == b"expect" and v.lower() == b"100-continue" for n, v in headers)
+        self.expect_100_continue = self.parser.get_http_version() == "1.1" and any(
+            name == b"expect" and value.lower() == b"100-continue" for name, value in headers
+        )
         super().on_headers_complete()
+        # A chunked body's trailers come as headers too, and must not join the request's.
+        self.headers = []
+        # A refusal may go out before the body is in. A client that waits to be asked will then never
+        # send it, so we close. Any other is still sending, and closing would cost it the answer.
+        self._keep_alive, self.cycle.keep_alive = self.cycle.keep_alive, not self.expect_100_continue
 
     def _take_shortcut(self, batch: bool) -> bool:
         headers, parser = dict(self.headers), self.parser
@@ -130,34 +213,49 @@ class Connection(HttpToolsProtocol):
             super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._receiving = False
+        if self._head_without_upgrade:
+            return
+        self._receiving = self._in_body = False
         self._unparsed = 0
-        self._expires_at = monotonic() + IDLE_TIME if self.cycle.response_complete else math.inf
+        self._expires_at = math.inf
         shortcut, self._shortcut = self._shortcut, None
         if shortcut is None:
-            return super().on_message_complete()
+            self._complete_asgi()
+            return
         assert self._gateway
         body = b"".join(shortcut.body)
         shortcut.body.clear()
         try:
             submission = self._gateway.submit(shortcut.caller, shortcut.headers, body, shortcut.batch)
-        except Problem as problem:
-            return self._finish(shortcut, _serialize(problem, shortcut.keep_alive))
-        submission.written.add_done_callback(lambda _: self._answer(shortcut, submission))
-        return None
+        except Exception as error:
+            self._fail(shortcut, error)
+        else:
+            submission.written.add_done_callback(lambda _: self._answer(shortcut, submission))
+
+    def _complete_asgi(self) -> None:
+        self.cycle.keep_alive = self._keep_alive
+        super().on_message_complete()
+        if self.cycle.response_complete:
+            self._expires_at = monotonic() + IDLE_TIME
+            if not self._keep_alive:
+                self.transport.close()
 
     def _answer(self, shortcut: _Shortcut, submission: Submission) -> None:
         try:
             body = HttpGateway.render(submission, submission.receipts())
-        except Problem as problem:
-            reply = _serialize(problem, shortcut.keep_alive)
-        except BaseException:
-            self.transport.abort()
-            raise
+        except Exception as error:
+            self._fail(shortcut, error)
         else:
             date = self.server_state.default_headers[0][1]
-            reply = _ACCEPTED % (date, len(body), b"" if shortcut.keep_alive else _CLOSE, body)
-        self._finish(shortcut, reply)
+            self._finish(
+                shortcut, _ACCEPTED % (date, len(body), b"" if shortcut.keep_alive else _CLOSE, body)
+            )
+
+    def _fail(self, shortcut: _Shortcut, error: Exception) -> None:
+        if not isinstance(error, Problem):
+            self.logger.error("a submission failed", exc_info=error)
+            error = UNEXPECTED
+        self._finish(shortcut, self._serialize(error, shortcut.keep_alive))
 
     def _finish(self, shortcut: _Shortcut, reply: bytes) -> None:
         shortcut.response_complete = True
@@ -168,12 +266,20 @@ class Connection(HttpToolsProtocol):
             self.on_response_complete()
 
     def on_response_complete(self) -> None:
-        if self.pipeline:
+        self._running = None
+        if self.pipeline and not self.transport.is_closing():
+            if self._receiving:
+                # It was we who had stopped reading.
+                self._expires_at = monotonic() + BODY_TIME
             super().on_response_complete()
+            return
+        self.pipeline.clear()
+        if self._refusal:
+            self._close_with(self._refusal)
         elif not self.transport.is_closing():
             self.flow.resume_reading()
-            if not self._receiving:
-                self._expires_at = monotonic() + IDLE_TIME
+        if not self._receiving:
+            self._expires_at = monotonic() + IDLE_TIME
 
     def pause_writing(self) -> None:
         self._unread_since = monotonic()
@@ -183,25 +289,34 @@ class Connection(HttpToolsProtocol):
         self._unread_since = math.inf
         super().resume_writing()
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse_and_close(Problem(400, "the request is not valid HTTP/1.1"))
-
     def _refuse_and_close(self, problem: Problem) -> None:
-        if self.transport.is_closing():
+        """Refuses the request being read, after answering those before it."""
+        if self._refusal:
             return
-        # If an earlier request still waits for its answer, a refusal now would be taken for that.
-        earlier = self.cycle is not None and not self.cycle.response_complete
-        if not earlier or (not self.pipeline and (self._shortcut or getattr(self.cycle, "more_body", False))):
-            self.transport.write(_serialize(problem, keep_alive=False))
-        self.transport.close()
+        self._refusal = problem
+        self._receiving = False
+        self._expires_at = math.inf
+        if self._in_body and self.pipeline:
+            self.pipeline.popleft()
+        elif self._in_body or self.cycle is None or self.cycle.response_complete:
+            if self._in_body:
+                self.cycle.disconnected = True
+                if self.cycle.response_started:
+                    self.transport.close()
+            self._close_with(problem)
 
+    def _close_with(self, problem: Problem) -> None:
+        self._expires_at = monotonic() + BODY_TIME
+        if not self.transport.is_closing():
+            self.transport.write(self._serialize(problem, keep_alive=False))
+            self.transport.close()
 
-def _serialize(problem: Problem, keep_alive: bool) -> bytes:
-    response = problem_response(problem)
-    headers = b"".join(b"%b: %b\r\n" % header for header in response.raw_headers)
-    return b"%b%b%b\r\n%b" % (
-        STATUS_LINE[problem.status],
-        headers,
-        b"" if keep_alive else _CLOSE,
-        bytes(response.body),
-    )
+    def _serialize(self, problem: Problem, keep_alive: bool) -> bytes:
+        response = problem_response(problem)
+        headers = self.server_state.default_headers + response.raw_headers
+        return b"%b%b%b\r\n%b" % (
+            STATUS_LINE[problem.status],
+            b"".join(b"%b: %b\r\n" % header for header in headers),
+            b"" if keep_alive else _CLOSE,
+            bytes(response.body),
+        )

@@ -15,14 +15,15 @@ from bridge.gateway.admission import Admission
 from bridge.gateway.auth import Auth, Caller
 from bridge.gateway.connection import BODY_TIME
 from bridge.gateway.follow_up import FollowUp
-from bridge.gateway.request import JobRequest, RawRequest, check_batch_size
+from bridge.gateway.request import JobRequest, RawRequest, check_batch_size, refuse_batch_key, set_key
 from bridge.gateway.submission import Receipt
 from bridge.protocol import answer_from
 from bridge.store.tracking import JobStatus
 from bridge.v1 import gateway_pb2 as pb
 
 type Context = grpc.aio.ServicerContext[bytes, Message]
-type Method = Callable[[Any, Caller, str | None], Awaitable[Message]]
+type Metadata = dict[str, Any]
+type Method = Callable[[Any, Caller, Metadata], Awaitable[Message]]
 
 SERVICE = pb.DESCRIPTOR.services_by_name["GatewayService"].full_name
 _Code = grpc.StatusCode
@@ -39,6 +40,7 @@ _CODES = {
 }
 #: Clients refuse trailers beyond 8 KiB.
 _DETAILS_BYTES = 3000
+_TEXT_BYTES = 600
 _TOKEN_HOLDER = Caller("", (), ())
 
 
@@ -62,7 +64,7 @@ class GrpcGateway:
         self, method: Method, kind: type[Message], submits: bool = False, needs_token: bool = True
     ) -> grpc.RpcMethodHandler[Any, Any]:
         async def handle(_: object, context: Context) -> Message:
-            metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
+            metadata: Metadata = dict(context.invocation_metadata() or ())
             try:
                 token = metadata.get("authorization")
                 caller = self._auth.caller(token and token.encode()) if needs_token else _TOKEN_HOLDER
@@ -74,7 +76,7 @@ class GrpcGateway:
                     self._admission.count_refusal(problem)
                 await _abort(context, problem)
             try:
-                return await method(request, caller, metadata.get("traceparent"))
+                return await method(request, caller, metadata)
             except Problem as problem:
                 too_late = problem.status == 409 and not submits
                 await _abort(context, problem, _Code.FAILED_PRECONDITION if too_late else None)
@@ -85,8 +87,9 @@ class GrpcGateway:
             handle, response_serializer=lambda m: m.SerializeToString()
         )
 
-    async def _enqueue(self, request: pb.EnqueueRequest, caller: Caller, trace: str | None) -> Message:
-        (receipt,) = await self._admission.submit(caller, [_job_request(request.job)], trace).wait()
+    async def _enqueue(self, request: pb.EnqueueRequest, caller: Caller, metadata: Metadata) -> Message:
+        jobs = [_job_request(request.job, metadata.get("idempotency-key"))]
+        (receipt,) = await self._admission.submit(caller, jobs, metadata.get("traceparent")).wait()
         assert isinstance(receipt, Receipt)
         response = pb.EnqueueResponse()
         job = response.job
@@ -94,9 +97,15 @@ class GrpcGateway:
         return response
 
     async def _enqueue_batch(
-        self, request: pb.EnqueueBatchRequest, caller: Caller, trace: str | None
+        self, request: pb.EnqueueBatchRequest, caller: Caller, metadata: Metadata
     ) -> Message:
-        check_batch_size(len(request.jobs))
+        try:
+            refuse_batch_key(metadata.get("idempotency-key"))
+            check_batch_size(len(request.jobs))
+        except Problem as problem:
+            self._admission.count_refusal(problem)
+            raise
+        trace = metadata.get("traceparent")
         requests = [_job_request(job) for job in request.jobs]
         response = pb.EnqueueBatchResponse()
         add = response.jobs.add
@@ -112,18 +121,18 @@ class GrpcGateway:
                 add(id=place.id, queue=place.queue, duplicate=place.duplicate)
         return response
 
-    async def _get_job(self, request: pb.GetJobRequest, caller: Caller, _: str | None) -> Message:
+    async def _get_job(self, request: pb.GetJobRequest, caller: Caller, _: Metadata) -> Message:
         wait = request.wait.ToNanoseconds() / 1e9
         return pb.GetJobResponse(job=_status(await self._follow_up.look_up(caller, request.id, wait)))
 
-    async def _cancel_job(self, request: pb.CancelJobRequest, caller: Caller, _: str | None) -> Message:
+    async def _cancel_job(self, request: pb.CancelJobRequest, caller: Caller, _: Metadata) -> Message:
         return pb.CancelJobResponse(job=_status(await self._follow_up.cancel(caller, request.id)))
 
-    async def _heartbeat(self, request: pb.HeartbeatRequest, caller: Caller, _: str | None) -> Message:
+    async def _heartbeat(self, request: pb.HeartbeatRequest, caller: Caller, _: Metadata) -> Message:
         await self._follow_up.heartbeat(request.token)
         return pb.HeartbeatResponse()
 
-    async def _report_result(self, request: pb.ReportResultRequest, caller: Caller, _: str | None) -> Message:
+    async def _report_result(self, request: pb.ReportResultRequest, caller: Caller, _: Metadata) -> Message:
         await self._follow_up.report(request.token, answer_from(request))
         return pb.ReportResultResponse()
 
@@ -144,14 +153,14 @@ async def _read(context: Context, kind: type[Message]) -> Message:
         ) from None
 
 
-def _job_request(job: pb.Job) -> JobRequest | Problem:
+def _job_request(job: pb.Job, key: str | None = None) -> JobRequest | Problem:
     request = RawRequest() if job.HasField("raw") else JobRequest()
     for field, value in job.ListFields():
         name = field.name
         if name == "args_json":
-            request.args = Raw(value)
+            request.args = Raw(value.removeprefix("\ufeff"))
         elif name == "kwargs":
-            request.kwargs = Raw(value)
+            request.kwargs = Raw(value.removeprefix("\ufeff"))
         elif name in ("delay", "ttl", "idempotency_window"):
             setattr(request, name, value.ToNanoseconds() / 1e9)
         elif name in ("run_at", "expires_at"):
@@ -163,6 +172,11 @@ def _job_request(job: pb.Job) -> JobRequest | Problem:
                 )
         else:
             setattr(request, name, value)
+    if key is not None:
+        try:
+            set_key(request, key.encode())
+        except Problem as problem:
+            return problem
     return request
 
 
@@ -187,10 +201,19 @@ async def _abort(context: Context, problem: Problem, code: grpc.StatusCode | Non
         [("", problem.detail)] if code is _Code.INVALID_ARGUMENT else ()
     ):
         if violations.ByteSize() < _DETAILS_BYTES:
-            violations.field_violations.add(field=pointer[:300], description=detail)
+            violations.field_violations.add(field=_cut(pointer), description=_cut(detail))
+    message = _cut(problem.detail)
     if violations.field_violations:
         packed = AnyMessage()
         packed.Pack(violations)
-        status = status_pb2.Status(code=code.value[0], message=problem.detail, details=[packed])
+        status = status_pb2.Status(code=code.value[0], message=message, details=[packed])
         trailers.append(("grpc-status-details-bin", status.SerializeToString()))
-    await context.abort(code, problem.detail, tuple(trailers))
+    await context.abort(code, message, tuple(trailers))
+
+
+def _cut(text: str) -> str:
+    data = text.encode()
+    if len(data) <= _TEXT_BYTES:
+        return text
+    half = _TEXT_BYTES // 2
+    return (data[:half] + b" ... " + data[-half:]).decode(errors="ignore")

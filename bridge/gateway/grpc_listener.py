@@ -1,5 +1,6 @@
 """Listens for gRPC: the gateway, with standard health and reflection."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
@@ -23,6 +24,7 @@ class _Health(health.aio.HealthServicer):
     def __init__(self, check_ready: Callable[[], Awaitable[None]]) -> None:
         super().__init__()
         self._check_ready = check_ready
+        self._watchers = 0
 
     async def refresh(self) -> None:
         ready = False
@@ -38,7 +40,17 @@ class _Health(health.aio.HealthServicer):
 
     async def Watch(self, request: Any, context: Any) -> None:
         await self.refresh()
-        await super().Watch(request, context)
+        self._watchers += 1
+        try:
+            await super().Watch(request, context)
+        finally:
+            self._watchers -= 1
+
+    async def keep_watchers_informed(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if self._watchers:
+                await self.refresh()
 
 
 class GrpcListener:
@@ -87,9 +99,11 @@ class GrpcListener:
             raise StartupError(f"cannot listen for gRPC on {self.address}: is the port in use?") from None
         self.address = Address(self.address.host, port)
         await self._server.start()
+        informing = asyncio.create_task(self.health.keep_watchers_informed())
         try:
             yield
         finally:
+            informing.cancel()
             await self._server.stop(self._grace)
 
     def limit_shutdown(self, seconds: float) -> None:

@@ -16,10 +16,11 @@ from bridge.gateway.follow_up import FollowUp
 from bridge.gateway.request import (
     JobRequest,
     RawRequest,
-    check_batch_size,
     json_reader,
     read_batch,
     read_job_request,
+    refuse_batch_key,
+    set_key,
 )
 from bridge.gateway.submission import Receipt, Submission
 from bridge.gateway.web import check_length, json_response, raw_headers, read_body
@@ -66,16 +67,12 @@ class HttpGateway:
         traceparent = trace.decode("latin-1") if trace else None
         try:
             if batch:
-                if key is not None:
-                    raise Problem(
-                        422, "in a batch, keys go on the jobs as `idempotency_key`, not in the header"
-                    )
+                refuse_batch_key(key)
                 requests, partial = read_batch(body)
-                check_batch_size(len(requests))
             else:
                 request = RawRequest(queue=raw_to, raw=body) if raw_to else read_job_request(body)
                 if key is not None:
-                    _set_key(request, key)
+                    set_key(request, key)
                 requests, partial = [request], False
         except Problem as problem:
             self._admission.count_refusal(problem)
@@ -106,6 +103,7 @@ class HttpGateway:
         headers = raw_headers(request)
         try:
             caller = self.open(headers)
+            _refuse_options_in_query(request)
             body = await read_body(request, self._admission.max_request_bytes)
         except Problem as problem:
             self._admission.count_refusal(problem)
@@ -144,10 +142,8 @@ class HttpGateway:
         return Response(status_code=204)
 
 
-def _set_key(request: JobRequest, header: bytes) -> None:
-    # The IETF draft writes the key in quotes, and most clients do not.
-    quoted = len(header) > 1 and header[0] == header[-1] == ord('"')
-    key = (header[1:-1] if quoted else header).decode(errors="backslashreplace")
-    if request.idempotency_key not in (None, key):
-        raise Problem.at("/idempotency_key", "`idempotency_key` and the Idempotency-Key header differ")
-    request.idempotency_key = key
+def _refuse_options_in_query(request: Request) -> None:
+    """Ignoring `?delay=1h` would run the job now. Other parameters may be a proxy's."""
+    for name in request.query_params:
+        if name == "partial" or name in JobRequest.__struct_encode_fields__:
+            raise Problem(422, f"`{name}` is not read from the query string; it is a field of a JSON body")

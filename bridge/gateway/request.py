@@ -1,5 +1,6 @@
 """A job as a caller asks for it, and how it is read from JSON."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ from bridge import values
 from bridge.errors import Problem, excerpt, json_pointer, suggest
 
 MAX_BATCH_JOBS = 1000
+#: A body up to this size cannot hold enough jobs to matter before they are counted.
+_SMALL_BODY = 256 << 10
 
 
 class JobRequest(msgspec.Struct, rename={"class_name": "class"}, forbid_unknown_fields=True, gc=False):
@@ -39,8 +42,14 @@ class _Batch(msgspec.Struct, forbid_unknown_fields=True):
     partial: bool | None = None
 
 
+#: An array's first items, up to one too many. A list would build millions before we could count them.
+_FirstJobs = msgspec.defstruct(
+    "_FirstJobs", [(f"job{n}", Raw, Raw()) for n in range(MAX_BATCH_JOBS + 1)], array_like=True
+)
+
+
 class _LooseBatch(msgspec.Struct, forbid_unknown_fields=True):
-    jobs: list[Raw]
+    jobs: _FirstJobs  # type: ignore[valid-type]
     partial: bool | None = None
 
 
@@ -85,13 +94,15 @@ _decode_batch = msgspec.json.Decoder(_Batch).decode
 
 def read_batch(body: bytes) -> tuple[list[JobRequest] | list[JobRequest | Problem], bool]:
     """The jobs, each perhaps a problem of its own, and whether the batch is partial."""
-    try:
-        batch = _decode_batch(body)
-        return batch.jobs, bool(batch.partial)
-    except ValueError, RecursionError:
-        loose = _read_loose_batch(body)
-    check_batch_size(len(loose.jobs))
-    return [read_or_problem(bytes(job)) for job in loose.jobs], bool(loose.partial)
+    if len(body) <= _SMALL_BODY:
+        with contextlib.suppress(ValueError, RecursionError):
+            batch = _decode_batch(body)
+            check_batch_size(len(batch.jobs))
+            return batch.jobs, bool(batch.partial)
+    loose = _read_loose_batch(body)
+    jobs = list(filter(None, msgspec.structs.astuple(loose.jobs)))
+    check_batch_size(len(jobs))
+    return [read_or_problem(bytes(job)) for job in jobs], bool(loose.partial)
 
 
 def read_or_problem(text: bytes) -> JobRequest | Problem:
@@ -101,6 +112,21 @@ def read_or_problem(text: bytes) -> JobRequest | Problem:
         return problem
 
 
+def set_key(request: JobRequest, header: bytes) -> None:
+    """Takes the key of an Idempotency-Key header."""
+    # The IETF draft writes the key in quotes, and most clients do not.
+    quoted = len(header) > 1 and header[0] == header[-1] == ord('"')
+    key = (header[1:-1] if quoted else header).decode(errors="backslashreplace")
+    if request.idempotency_key not in (None, key):
+        raise Problem.at("/idempotency_key", "`idempotency_key` and the Idempotency-Key header differ")
+    request.idempotency_key = key
+
+
+def refuse_batch_key(header: object) -> None:
+    if header is not None:
+        raise Problem(422, "in a batch, keys go on the jobs as `idempotency_key`, not in the header")
+
+
 def check_batch_size(count: int) -> None:
     if count > MAX_BATCH_JOBS:
-        raise Problem.at("/jobs", f"a batch may have {MAX_BATCH_JOBS:,} jobs, and this has {count:,}", 413)
+        raise Problem.at("/jobs", f"a batch may have at most {MAX_BATCH_JOBS:,} jobs", 413)

@@ -1,5 +1,6 @@
 """What applies to a caller's jobs of one class on one queue. It is worked out once, not for each job."""
 
+import re
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from bridge.gateway.schemas import ArgsSchema
 
 _MOST_CACHED = 10_000
+_SAME_IN_RUBY = re.compile(r"^(?:::)?(?:Object::)*|(?:::)+$")
 
 
 class Rule(msgspec.Struct, gc=False):
@@ -47,8 +49,8 @@ class Rules:
             raise Problem.at(
                 "/class", f"`{excerpt(class_name)}` is not a valid class; use {names.CLASS_RULE}"
             )
-        # Ruby reads ::Mail as Mail.
-        plain_name = class_name.removeprefix("::")
+        # Ruby reads ::Mail, Mail:: and Object::Mail as Mail.
+        plain_name = _SAME_IN_RUBY.sub("", class_name)
         if plain_name.startswith(names.RESERVED_PREFIX) or plain_name == names.ACTIVE_JOB_WRAPPER:
             raise Problem.at("/class", f"the class {class_name} is reserved")
         pattern = self._config.class_pattern(plain_name)

@@ -11,6 +11,8 @@ from starlette.routing import BaseRoute
 
 from bridge.errors import Problem, RedisUnavailableError
 
+UNEXPECTED = Problem(500, "an unexpected error; the service's log has the cause")
+
 
 def web_app(routes: Sequence[BaseRoute]) -> Starlette:
     handlers = dict.fromkeys(
@@ -66,4 +68,4 @@ async def _refuse(request: Request, error: Exception) -> Response:
             return problem_response(Problem(error.status_code, detail), error.headers)
         case ClientDisconnect():
             return problem_response(Problem(400, "the request ended before its body did"))
-    return problem_response(Problem(500, "an unexpected error; the service's log has the cause"))
+    return problem_response(UNEXPECTED)
