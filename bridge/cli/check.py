@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-import re
+import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -48,6 +49,11 @@ async def _check_redis(store: Store) -> list[Finding]:
     if not found.has_resque_keys:
         text = f"the namespace `{store.config.namespace}` has no Resque keys; if Resque runs already, "
         findings.append((WARNING, text + "compare the URL's database and `namespace` with Resque's"))
+    if found.has_failed_queues and store.config.failure_backend != "multi_queue":
+        text = (
+            "Resque keeps a failed list for each queue, so resque-web may not show the bridge's buried jobs; "
+        )
+        findings.append((WARNING, text + 'set `failure_backend = "multi_queue"`'))
     return findings + list(_rival_workers(found, store.config))
 
 
@@ -74,25 +80,27 @@ def _durability(info: dict[str, str], needed: int) -> Iterator[Finding]:
 
 
 def _rival_workers(found: Survey, config: Config) -> Iterator[Finding]:
+    """One finding for all the workers with the same list of queues."""
+    workers_of = defaultdict[str, list[str]](list)
     for worker in found.workers:
-        patterns = worker.split(":", 2)[-1].split(",")
-        wanted = [pattern for pattern in patterns if not pattern.startswith("!")]
-        excluded = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
-        queues = [q for q in config.route_of_queue if _takes(wanted, q) and not _takes(excluded, q)]
-        if queues:
-            kept = [pattern for pattern in patterns if pattern not in queues]
-            skipped = [f"!{queue}" for queue in queues if _takes(kept, queue)]
-            fix = f"start it with QUEUE='{','.join(kept + skipped)}'" if kept else "stop it"
-            note = " (Resque 3; a worker's id does not show exclusions, so it may have this already)"
-            yield (
-                WARNING,
-                f"the Resque worker {worker} may take jobs from the routed queue {', '.join(queues)}; "
-                f"{fix}{note if skipped else ''}",
-            )
+        workers_of[worker.split(":", 2)[-1]].append(worker)
+    for listed, workers in workers_of.items():
+        patterns = listed.split(",")
+        queues = [queue for queue in config.route_of_queue if _takes(patterns, queue)]
+        if not queues:
+            continue
+        kept = [pattern for pattern in patterns if pattern not in queues]
+        skipped = [f"!{queue}" for queue in queues if _takes(kept, queue)]
+        fix = f"restart with QUEUE={shlex.quote(','.join(kept + skipped))}" if kept else "stop them"
+        if skipped:
+            fix += " (needs Resque 3; a worker's id hides exclusions, so this may be done already)"
+        text = f"Resque workers may take jobs from routed queues ({', '.join(queues)}): {' '.join(workers)}"
+        yield WARNING, f"{text}; {fix}"
 
 
 def _takes(patterns: list[str], queue: str) -> bool:
-    return any(fnmatchcase(queue, re.sub(r"\{.*", "*", pattern)) for pattern in patterns)
+    excluded = any(fnmatchcase(queue, pattern[1:]) for pattern in patterns if pattern.startswith("!"))
+    return not excluded and any(fnmatchcase(queue, pattern) for pattern in patterns)
 
 
 async def _check_target(name: str, route: Route) -> Finding:

@@ -17,14 +17,19 @@ app = App(
 app.update(operate.app)
 
 ConfigFile = Annotated[
-    Path | None, Parameter(help="The config file. Else BRIDGE_CONFIG, else ./bridge.toml.")
+    Path | None, Parameter(metavar="FILE", help="The config file. Else BRIDGE_CONFIG, else ./bridge.toml.")
 ]
-RedisURL = Annotated[str | None, Parameter(help="Redis's URL. Else BRIDGE_REDIS_URL, else the file's.")]
-Http = Annotated[str | None, Parameter(help="host:port for HTTP.")]
-Grpc = Annotated[str | None, Parameter(help="host:port for gRPC, or false.")]
+RedisURL = Annotated[
+    str | None, Parameter(metavar="URL", help="Redis's URL. Else BRIDGE_REDIS_URL, else the file's.")
+]
+Http = Annotated[str | None, Parameter(metavar="HOST:PORT", help="Where to listen for HTTP.")]
+Grpc = Annotated[str | None, Parameter(metavar="HOST:PORT", help="Where to listen for gRPC, or false.")]
 Role = Annotated[
     Literal["all", "gateway", "worker"],
-    Parameter(help="A worker runs routes, and listens only for health and metrics."),
+    Parameter(
+        metavar="ROLE",
+        help="A gateway takes jobs. A worker runs routes, and listens only for health and metrics.",
+    ),
 ]
 
 
@@ -55,7 +60,7 @@ def serve(
 def dev(
     *,
     target: Annotated[
-        str | None, Parameter(help="Send the queue `demo` to your worker, not the sample.")
+        str | None, Parameter(metavar="URL", help="Send the queue `demo` to your worker, not the sample.")
     ] = None,
     config: ConfigFile = None,
     http: Http = None,
@@ -80,7 +85,9 @@ def check(*, config: ConfigFile = None, redis: RedisURL = None, role: Role = "al
     return uvloop.run(run_check(load_config(config, redis=redis), role))
 
 
-@app.command
+@app.command(
+    usage="resque-bridge enqueue QUEUE CLASS [ARGS_JSON]\n       resque-bridge enqueue --file JOBS.jsonl"
+)
 def enqueue(
     queue: Annotated[str | None, Parameter(help="The queue.")] = None,
     class_name: Annotated[str | None, Parameter(name="CLASS", help="The job's class.")] = None,
@@ -89,7 +96,9 @@ def enqueue(
     *,
     file: Annotated[
         str | None,
-        Parameter(help="JSON Lines, a job on each; - for standard input.", allow_leading_hyphen=True),
+        Parameter(
+            metavar="FILE", help="JSON Lines, a job on each; - for standard input.", allow_leading_hyphen=True
+        ),
     ] = None,
     config: ConfigFile = None,
     redis: RedisURL = None,

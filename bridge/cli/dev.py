@@ -50,7 +50,8 @@ async def run_dev(file: Path | None, target: str | None, http: str | None, grpc:
             await exits.enter_async_context(sample.listening())
             demo_target = Target(f"http://{sample.address}/")
         if demo_target and owner:
-            config.routes[owner].target = demo_target
+            route = config.routes[owner]
+            route.target, route.tls = demo_target, route.tls if demo_target.is_tls else None
         elif demo_target:
             name = f"{_DEMO}-sample" if _DEMO in config.routes else _DEMO
             config.routes = config.routes | {name: Route(target=demo_target, queues=[_DEMO])}

@@ -1,5 +1,6 @@
 """`enqueue`: one job, or a file of them."""
 
+import asyncio
 import contextlib
 import logging
 import os
@@ -46,6 +47,7 @@ async def enqueue_one(config: Config, queue: str | None, class_name: str | None,
 async def enqueue_file(config: Config, path: str) -> int:
     """The good jobs go in, even if others are bad."""
     taken = repeats = bad = 0
+    stopped = False
     with contextlib.ExitStack() as exits:
         try:
             # Bytes that are not UTF-8 pass through, so that admission can name their line.
@@ -59,12 +61,13 @@ async def enqueue_file(config: Config, path: str) -> int:
             for numbers, requests in _batches(file, admission.max_request_bytes):
                 try:
                     places = await admission.submit(_OPERATOR, requests, partial=True).wait()
-                except Problem as problem:
+                except (Problem, asyncio.CancelledError) as error:
+                    cause = error.detail.partition(";")[0] if isinstance(error, Problem) else "interrupted"
                     _complain(
-                        f"stopped: {problem.detail.partition(';')[0]}. Lines {numbers[0]} to {numbers[-1]} "
+                        f"stopped: {cause}. Lines {numbers[0]} to {numbers[-1]} "
                         "may or may not be in; later ones were not sent."
                     )
-                    bad += len(numbers)
+                    stopped = True
                     break
                 for number, place in zip(numbers, places, strict=True):
                     if isinstance(place, Problem):
@@ -76,7 +79,7 @@ async def enqueue_file(config: Config, path: str) -> int:
                         taken += 1
                 show_progress(taken)
     print(f"{taken:,} enqueued, {bad:,} refused" + (f", {repeats:,} already in" if repeats else ""))
-    return 1 if bad else 0
+    return 1 if bad or stopped else 0
 
 
 def _batches(file: TextIO, limit: int) -> Iterator[tuple[list[int], list[JobRequest | Problem]]]:

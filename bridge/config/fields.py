@@ -36,9 +36,9 @@ class File(str):
 
     @classmethod
     def parse(cls, value: object, folder: Path) -> Self:
-        if not isinstance(value, str):
+        if not isinstance(value, str) or "\0" in value:
             raise ValueError("must be a file's path")
-        return cls(folder / Path(value).expanduser())
+        return cls(folder / os.path.expanduser(value))
 
     def read_pem(self, key: str) -> bytes:
         text = self.read_text(key)
@@ -97,6 +97,9 @@ class Secret:
             case str():
                 return cls(value)
             case {"env": str(name), **rest} if not rest:
+                # Errors repeat the name, and a template may have put the secret in its place.
+                if name.startswith("whsec_") or not re.fullmatch(r"[\w.-]+", name):
+                    raise ValueError('`env` must be the bare name of a variable, such as { env = "TOKEN" }')
                 return cls(env=name)
             case {"file": str(path), **rest} if not rest:
                 return cls(file=File.parse(path, folder))
@@ -123,6 +126,8 @@ class SigningSecrets(tuple[Secret, ...]):
 
     @classmethod
     def parse(cls, value: object, folder: Path) -> Self:
+        if value == []:
+            raise ValueError("the list is empty; leave the key out to send jobs unsigned")
         return cls(Secret.parse(one, folder) for one in (value if isinstance(value, list) else [value]))
 
     def keys(self, key: str) -> list[bytes]:
@@ -142,10 +147,11 @@ class Target:
         self.is_grpc = parts.scheme in ("grpc", "grpcs")
         self.is_tls = parts.scheme in ("https", "grpcs")
         default_port = {"http": 80, "https": 443, "grpc": None, "grpcs": 443}[parts.scheme]
-        port = parts.port or default_port
-        extras = self.is_grpc and (parts.path.strip("/") or parts.query or parts.username)
+        port = default_port if parts.port is None else parts.port
+        extras = self.is_grpc and (parts.path.strip("/") or parts.query or "@" in parts.netloc)
         if not parts.hostname or not port or extras or re.search(r"[\s<>]", url):
             raise ValueError
+        parts.hostname.encode("idna")  # Raises for a name that no resolver takes, such as a..b.
         self.address = Address(parts.hostname, port)
 
     @classmethod

@@ -80,8 +80,11 @@ def _convert(value: Any, kind: inspect.Type, key: str, folder: Path) -> Any:
 
 def _convert_table(table: dict[str, Any], kind: inspect.StructType, key: str, folder: Path) -> Any:
     fields = {field.name: field for field in kind.fields}
-    if unknown := next((name for name in table if name not in fields), None):
-        raise ConfigError(f"{_join(key, unknown)}: unknown key; {suggest(unknown, fields)}")
+    for name in table:
+        if name not in fields:
+            misplaced = name in Config.__struct_fields__
+            hint = "it belongs above the file's first [table]" if misplaced else suggest(name, fields)
+            raise ConfigError(f"{_join(key, name)}: unknown key; {hint}")
     converted = {name: _convert(v, fields[name].type, _join(key, name), folder) for name, v in table.items()}
     try:
         return msgspec.convert(converted, kind.cls)
@@ -92,5 +95,5 @@ def _convert_table(table: dict[str, Any], kind: inspect.StructType, key: str, fo
 
 
 def _join(key: str, name: str) -> str:
-    part = name if re.fullmatch(r"[\w-]+", name) else f'"{name}"'
+    part = name if re.fullmatch(r"[\w-]+", name) else msgspec.json.encode(name).decode()
     return f"{key}.{part}" if key else part

@@ -19,6 +19,7 @@ def check_rules(config: Config) -> None:
     for queue in config.raw_queues:
         _check_queue("raw_queues", queue)
     for pattern, job_class in config.classes.items():
+        _check_class_pattern(pattern)
         if job_class.queue is not None:
             _check_queue(f'classes."{pattern}".queue', job_class.queue)
     owners: dict[str, str] = {}
@@ -37,6 +38,14 @@ def check_rules(config: Config) -> None:
 def _check_queue(key: str, queue: str) -> None:
     if not names.QUEUE.fullmatch(queue):
         raise ConfigError(f"{key}: {queue!r} is not a valid name; use {names.QUEUE_RULE}")
+
+
+def _check_class_pattern(pattern: str) -> None:
+    """One that can match nothing would leave its class unchecked without a word."""
+    if pattern.startswith("::"):
+        raise ConfigError(f"classes: write {pattern!r} without the leading `::`")
+    if not names.CLASS.fullmatch(re.sub(r"[*?\[\]!]", "_", pattern)):
+        raise ConfigError(f"classes: {pattern!r} is not a valid name or glob; use {names.CLASS_RULE}")
 
 
 def _check_route(name: str, route: Route) -> None:

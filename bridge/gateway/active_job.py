@@ -12,12 +12,11 @@ from bridge.values import STRING
 _RECORD = rb'\{"_aj_globalid":"gid://[^"\\/]++/[^"\\/]++/(?:[^"\\]++|\\.)++"\}'
 # Skips to the next thing that matters: a record, a marker key, or the end of an object.
 _NEXT = re.compile(
-    rb'((?:[^"{}]++|(?!"_aj_[^"]*":)%b|(?!%b|\{\})\{)*+)(?:(%b)|(\{\}|\})|(%b)|$)'
-    % (STRING, _RECORD, _RECORD, STRING)
+    rb'((?:[^"{}]++|(?!(?="_aj_)%b:)%b|(?!%b|\{\})\{)*+)(?:(%b)|(\{\}|\})|(%b)|$)'
+    % (STRING, STRING, _RECORD, _RECORD, STRING)
 )
 _HASH_ENDS = {b"{}": b'{"_aj_symbol_keys":[]}', b"}": b',"_aj_symbol_keys":[]}'}
 _KEYWORDS = "_aj_ruby2_keywords"
-_KEY_MARKERS = ("_aj_symbol_keys", _KEYWORDS, "_aj_hash_with_indifferent_access")
 _ARGS = (
     b'[{"job_class":%b,"job_id":"%b","provider_job_id":null,"queue_name":"%b","priority":null,"arguments":%b,'
     b'"executions":0,"exception_executions":{},"locale":null,"timezone":null,"enqueued_at":"%b"}]'
@@ -52,7 +51,7 @@ def _mark(text: bytes, pointer: str) -> bytes:
 
 def plain_arguments(wrapper_args: list[Any]) -> list[Any]:
     """The `args` that a job which came already wrapped stands for, so that it passes the same checks."""
-    arguments = wrapper_args[0].get("arguments")
+    arguments = wrapper_args[0].get("arguments", [])
     if not isinstance(arguments, list):
         raise Problem.at("/args/0/arguments", "`arguments` must be an array")
     plain: list[Any] = _unmark(arguments)
@@ -63,13 +62,23 @@ def plain_arguments(wrapper_args: list[Any]) -> list[Any]:
 def _unmark(value: Any) -> Any:
     if isinstance(value, list):
         return [_unmark(item) for item in value]
-    if not isinstance(value, dict) or re.fullmatch(
-        _RECORD, msgspec.json.encode(value) if len(value) == 1 else b""
-    ):
+    if not isinstance(value, dict):
         return value
-    if marker := next((key for key in value if key.startswith("_aj_") and key not in _KEY_MARKERS), None):
-        raise _reserved("/args/0/arguments", marker)
-    return {key: _unmark(item) for key, item in value.items() if key not in _KEY_MARKERS}
+    markers = [key for key in value if key.startswith("_aj_")]
+    if markers == ["_aj_globalid"] and re.fullmatch(_RECORD, msgspec.json.encode(value)):
+        return value
+    for position, marker in enumerate(markers):
+        # Active Job writes one to a hash. With two, it would not read the hash as we do.
+        if position or not _describes_keys(marker, value[marker]):
+            raise _reserved("/args/0/arguments", marker)
+    return {key: _unmark(item) for key, item in value.items() if key not in markers}
+
+
+def _describes_keys(marker: str, value: Any) -> bool:
+    """Active Job deserializes a marker's value too, so nothing else may hide in it."""
+    if marker in ("_aj_symbol_keys", _KEYWORDS):
+        return isinstance(value, list) and all(isinstance(key, str) for key in value)
+    return marker == "_aj_hash_with_indifferent_access" and value is True
 
 
 def _reserved(pointer: str, key: str) -> Problem:

@@ -11,6 +11,8 @@ class Survey:
     #: INFO's fields; empty if this user may not run it.
     info: dict[str, str]
     has_resque_keys: bool
+    #: Whether anyone has used the multi-queue failure backend.
+    has_failed_queues: bool
     #: The ids of Resque's own workers.
     workers: list[str]
 
@@ -24,9 +26,12 @@ async def survey(store: Store) -> Survey:
         except RefusedError:
             lines = []
         known = await link.call("EXISTS", *map(store.key, ("queues", "workers", "failed", "stat:processed")))
+        failed_queues = await link.call("EXISTS", store.key("failed_queues"))
         ours = await link.call("ZRANGE", store.key("bridge:v1:workers"), 0, -1)
         workers = set(await link.call("SMEMBERS", store.key("workers"))) - set(ours)
     finally:
         store.release(link)
     info = dict(line.split(":", 1) for line in lines if ":" in line)
-    return Survey(info, known > 0, sorted(worker.decode(errors="replace") for worker in workers))
+    return Survey(
+        info, known > 0, failed_queues > 0, sorted(worker.decode(errors="replace") for worker in workers)
+    )
