@@ -1,16 +1,16 @@
 """The admin API's calls on failed jobs."""
 
 import re
+import sys
 import time
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
-from fnmatch import fnmatchcase
+from datetime import datetime
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from bridge.duration import parse_duration
+from bridge.admin.failed_filter import Filter, Matcher
 from bridge.errors import Problem, RedisUnavailableError, excerpt, suggest
 from bridge.gateway.request import json_reader
 from bridge.gateway.web import json_response, read_body
@@ -20,18 +20,8 @@ from bridge.store.store import Store
 
 _MOST_PER_PAGE = 200
 _TEXT_IN_LISTS = 2000
+_LINES_IN_LISTS = 20
 _PROGRESS_EVERY = 0.1
-
-
-class Filter(msgspec.Struct, rename={"class_name": "class"}, forbid_unknown_fields=True):
-    #: A name or a glob, like `class`.
-    queue: str | None = None
-    class_name: str | None = None
-    #: Text in the exception or the error, in any case.
-    error: str | None = None
-    #: An RFC 3339 time, or a duration before now; like `until`.
-    since: str | None = None
-    until: str | None = None
 
 
 class Bulk(Filter):
@@ -65,31 +55,6 @@ class FailedPage(msgspec.Struct):
     total: int
 
 
-class _Matcher:
-    def __init__(self, given: Filter, now: float) -> None:
-        self._filter = given
-        self._error = (given.error or "").casefold()
-        self._since = _moment(given.since, "since", now)
-        self._until = _moment(given.until, "until", now)
-
-    def __call__(self, entry: FailedEntry) -> bool:
-        given, fields = self._filter, entry.fields
-        if entry.being_removed or (given.queue and not fnmatchcase(str(fields.queue), given.queue)):
-            return False
-        if self._error and self._error not in f"{fields.exception or ''}: {fields.error or ''}".casefold():
-            return False
-        if self._since or self._until:
-            at = parse_time(fields.failed_at)
-            if not at or not (self._since or at) <= at <= (self._until or at):
-                return False
-        if given.class_name:
-            job = entry.job
-            return any(
-                fnmatchcase(name or "", given.class_name) for name in (job.class_name, job.display_class)
-            )
-        return True
-
-
 _read_bulk = json_reader(Bulk, '{"queue": "mail", "dry_run": true}')
 
 
@@ -105,7 +70,7 @@ class FailedApi:
         if unknown := next((name for name in query if name not in Filter.__struct_encode_fields__), None):
             valid = (*Filter.__struct_encode_fields__, "limit", "cursor")
             raise Problem(422, f"unknown parameter `{excerpt(unknown)}`; {suggest(unknown, valid)}")
-        matches = _Matcher(msgspec.convert(query, Filter), self._store.server.now())
+        matches = Matcher(msgspec.convert(query, Filter), self._store.server.now())
         lists = await failed.failed_lists(self._store)
         page = FailedPage([], None, sum(lists.values()))
         async for entry in self._walk(lists, cursor):
@@ -113,29 +78,33 @@ class FailedApi:
                 if len(page.jobs) == int(limit):
                     page.next = f"{entry.position}.{entry.list_name}"
                     break
-                page.jobs.append(_describe(entry, _TEXT_IN_LISTS))
+                page.jobs.append(_describe(entry, _TEXT_IN_LISTS, _LINES_IN_LISTS))
         return json_response(page)
 
     async def _walk(self, lists: dict[str, int], cursor: str) -> AsyncIterator[FailedEntry]:
-        match = re.fullmatch(r"([0-9]{1,12})\.(.+)", cursor or f"{failed.END // 10}.failed")
-        if not match:
+        start, first = failed.END, "failed"
+        if match := re.fullmatch(r"([0-9]{1,12})\.(.+)", cursor, re.DOTALL):
+            start, first = int(match[1]), match[2]
+        elif cursor:
             raise Problem(422, "`cursor` must be the `next` of an earlier page")
-        position, first = match.groups()
         for name in sorted(lists, key=_list_order):
             if _list_order(name) >= _list_order(first):
                 async for page in failed.newest_first(
-                    self._store, name, int(position) if name == first else failed.END
+                    self._store, name, start if name == first else failed.END
                 ):
                     for entry in page:
                         yield entry
 
     async def show(self, request: Request) -> Response:
-        return json_response(_describe(await self._find(request), None))
+        return json_response(_describe(await self._find(request)))
 
     async def retry_one(self, request: Request) -> Response:
         entry = await self._find(request)
         if failed.entry_to_retry(self._store, entry) is None:
-            raise Problem(409, "this entry names no queue or holds no job, so it can only be deleted")
+            raise Problem(
+                409,
+                "this entry names no queue or holds no job that a worker can read, so it can only be deleted",
+            )
         return await self._remove(entry, retry=True)
 
     async def delete_one(self, request: Request) -> Response:
@@ -160,12 +129,11 @@ class FailedApi:
         return Response(status_code=204)
 
     async def _bulk(self, request: Request, retry: bool) -> Response:
-        bulk = _read_bulk(await read_body(request, 64 << 10))
-        if not bulk.all and not any(getattr(bulk, name) for name in Filter.__struct_fields__):
+        bulk = _read_bulk(await read_body(request, 64 << 10) or b"{}")
+        matches = Matcher(bulk, self._store.server.now())
+        if matches.is_blank and not bulk.all:
             raise Problem(422, "give a filter, or `all` to act on every failed job")
-        steps = failed.remove_matching(
-            self._store, _Matcher(bulk, self._store.server.now()), retry, bulk.dry_run
-        )
+        steps = failed.remove_matching(self._store, matches, retry, bulk.dry_run)
         # Taken now, so that a Redis that is away gives a 503 and not a 200.
         first = await anext(steps)
 
@@ -187,10 +155,9 @@ def _list_order(name: str) -> tuple[bool, str]:
     return name != "failed", name
 
 
-def _describe(entry: FailedEntry, limit: int | None) -> FailedJob:
+def _describe(entry: FailedEntry, limit: int = sys.maxsize, lines: int = sys.maxsize) -> FailedJob:
     fields, job = entry.fields, entry.job
     payload, error, backtrace = bytes(fields.payload), str(fields.error or ""), entry.backtrace
-    lines = limit and limit // 100
     return FailedJob(
         id=entry.id,
         job_id=job.id or None,
@@ -203,25 +170,5 @@ def _describe(entry: FailedEntry, limit: int | None) -> FailedJob:
         error=error[:limit],
         backtrace=[line[:limit] for line in backtrace[:lines]],
         payload=payload[:limit].decode(errors="replace"),
-        truncated=bool(limit and lines)
-        and (len(backtrace) > (lines or 0) or max(map(len, (payload, error, *backtrace))) > (limit or 0)),
+        truncated=len(backtrace) > lines or max(map(len, (payload, error, *backtrace))) > limit,
     )
-
-
-def _moment(text: str | None, name: str, now: float) -> datetime | None:
-    if not text:
-        return None
-    try:
-        return datetime.fromtimestamp(now - parse_duration(text), UTC)
-    except ValueError:
-        pass
-    try:
-        # In a query string, an offset's + arrives as a space.
-        moment = datetime.fromisoformat(
-            re.sub(r"(:\d\d(?:\.\d+)?) (?=\d\d:\d\d$)", r"\1+", text.strip().upper())
-        )
-    except ValueError:
-        moment = None
-    if moment is None or moment.tzinfo is None:
-        raise Problem(422, f'`{name}` must be a time such as "2030-01-31T09:00:00Z", or an age such as "2h"')
-    return moment

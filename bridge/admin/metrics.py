@@ -77,7 +77,8 @@ def _of_process(tally: Tally, routes: Iterable[str]) -> Iterator[Metric]:
 def _of_redis(status: Status, tally: Tally) -> Iterator[Metric]:
     lengths: dict[tuple[str, ...], int] = defaultdict(int)
     held: dict[tuple[str, ...], int] = defaultdict(int)
-    for queue in status.queues:
+    # Labels are few, so the longest queues get theirs first.
+    for queue in sorted(status.queues, key=lambda queue: -queue.length):
         label, route = tally.queue_label(queue.name), queue.route or ""
         lengths[label, route] += queue.length
         for state in ("delayed", "running", "retrying"):

@@ -6,6 +6,8 @@ entry twice, but misses none.
 
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
+from itertools import batched
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,7 +18,7 @@ from bridge.store.store import Store
 _READ = Script("failed_read")
 _REMOVE = Script("failed_remove")
 END = 2**40
-_TRIES = 5
+_WENT, _MISSED = 1, 0
 
 
 class Progress(msgspec.Struct):
@@ -28,13 +30,19 @@ class Progress(msgspec.Struct):
     finished: bool = False
 
 
+class _Page(NamedTuple):
+    entries: list[FailedEntry]
+    #: How many of them one script may remove: fewer, the deeper in a long list they lie.
+    at_once: int
+
+
 async def failed_lists(store: Store) -> dict[str, int]:
     """The lengths of the lists of both backends."""
     return {name.decode(errors="replace"): length for name, length in await store.run(_READ, {})}
 
 
 async def newest_first(store: Store, name: str, start: int = END) -> AsyncIterator[list[FailedEntry]]:
-    while start >= 0 and (page := await _read(store, name, start, -1)):
+    while start >= 0 and (page := (await _read(store, name, start, -1)).entries):
         yield page
         start = page[-1].position - 1
 
@@ -48,11 +56,9 @@ async def find(store: Store, digest: str, position: int) -> FailedEntry | None:
 
 
 async def remove_one(store: Store, entry: FailedEntry, retry: bool) -> bool:
-    """False if it has gone meanwhile."""
-    wanted = Counter([entry.digest])
-    async for _ in _sweep_back(store, entry.list_name, wanted, retry, entry.position):
-        pass
-    return not wanted
+    """False if it has gone meanwhile, or its queue refuses it."""
+    sweep = _sweep_back(store, entry.list_name, Counter([entry.digest]), retry, entry.position)
+    return any([removed async for removed in sweep])
 
 
 async def remove_matching(
@@ -82,56 +88,56 @@ async def remove_matching(
 
 
 def entry_to_retry(store: Store, entry: FailedEntry) -> bytes | None:
-    queue = entry.fields.queue
-    return entry.entry_to_retry(isinstance(queue, str) and queue in store.routed_queues, store.server.now())
+    return entry.entry_to_retry(entry.queue in store.routed_queues, store.server.now())
 
 
 async def _sweep_forward(store: Store, name: str, wanted: Counter[str], retry: bool) -> AsyncIterator[int]:
     start = 0
-    while wanted and (page := await _read(store, name, start, 1)):
+    while wanted and (page := await _read(store, name, start, 1)).entries:
         removed, _ = await _remove(store, page, wanted, retry)
-        start += len(page) - removed
+        start += len(page.entries) - removed
         yield removed
 
 
 async def _sweep_back(
     store: Store, name: str, wanted: Counter[str], retry: bool, start: int = END
 ) -> AsyncIterator[int]:
-    tries = 0
-    while wanted and start >= 0 and (page := await _read(store, name, start, -1)):
+    while wanted and start >= 0 and (page := await _read(store, name, start, -1)).entries:
         removed, missed = await _remove(store, page, wanted, retry)
-        # A miss is a shift, which a new read mends, or a queue of the wrong type, which it does not.
-        tries = tries + 1 if missed and tries < _TRIES else 0
-        start = page[0].position if tries else page[-1].position - 1
+        # A miss means that someone else changed the list, so this part is read again.
+        start = page.entries[0].position if missed else page.entries[-1].position - 1
         yield removed
 
 
-async def _read(store: Store, name: str, start: int, step: int) -> list[FailedEntry]:
-    first, texts = await store.run(_READ, {"list": name, "from": start, "step": step})
-    return [FailedEntry(name, first + step * n, text) for n, text in enumerate(texts)]
+async def _read(store: Store, name: str, start: int, step: int) -> _Page:
+    first, texts, at_once = await store.run(_READ, {"list": name, "from": start, "step": step})
+    return _Page([FailedEntry(name, first + step * n, text) for n, text in enumerate(texts)], at_once)
 
 
-async def _remove(
-    store: Store, page: list[FailedEntry], wanted: Counter[str], retry: bool
-) -> tuple[int, int]:
-    """Takes what it removes out of `wanted`. Returns how many went, and how many it missed."""
-    items: list[dict[str, str | int]] = []
-    entries = []
-    chosen = Counter[str]()
-    for entry in page:
-        if chosen[entry.digest] < wanted[entry.digest]:
-            chosen[entry.digest] += 1
-            items.append({"position": entry.position, "digest": entry.digest})
-            if retry:
-                items[-1]["queue"] = entry.fields.queue
-                entries.append(entry_to_retry(store, entry))
-    if not items:
-        return 0, 0
-    done = await store.run(
-        _REMOVE, {"list": page[0].list_name, "items": items}, *filter(None, entries), confirm=True
-    )
-    for digest in (str(item["digest"]) for item, went in zip(items, done, strict=True) if went):
-        wanted[digest] -= 1
-        if not wanted[digest]:
-            del wanted[digest]
-    return sum(done), len(done) - sum(done)
+async def _remove(store: Store, page: _Page, wanted: Counter[str], retry: bool) -> tuple[int, bool]:
+    """Takes what it finds out of `wanted`. Returns how many went, and whether it missed any."""
+    chosen, seen = [], Counter[str]()
+    for entry in page.entries:
+        seen[entry.digest] += 1
+        if seen[entry.digest] <= wanted[entry.digest]:
+            chosen.append(entry)
+    removed, missed = 0, False
+    for batch in batched(chosen, page.at_once, strict=False):
+        # Going towards the tail, each batch has moved up by what went before it.
+        shift = removed if batch[0].position > chosen[0].position else 0
+        items = [
+            {"position": entry.position - shift, "digest": entry.digest}
+            | ({"queue": entry.queue} if retry else {})
+            for entry in batch
+        ]
+        jobs = [job for entry in batch if retry and (job := entry_to_retry(store, entry))]
+        verdicts = await store.run(_REMOVE, {"list": batch[0].list_name, "items": items}, *jobs, confirm=True)
+        removed += verdicts.count(_WENT)
+        for entry, verdict in zip(batch, verdicts, strict=True):
+            if verdict == _MISSED:
+                missed = True
+            elif wanted[entry.digest] > 1:
+                wanted[entry.digest] -= 1
+            else:
+                del wanted[entry.digest]
+    return removed, missed

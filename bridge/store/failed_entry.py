@@ -13,6 +13,7 @@ import msgspec
 
 from bridge import names
 from bridge.job import Job, Marks, read_job, with_marks
+from bridge.store.resque import readable_payload
 
 _TIME = re.compile(r"(\d{4})[/-](\d\d)[/-](\d\d)[ T](\d\d):(\d\d):(\d\d)(?:\.\d+)? ?(\S*)")
 
@@ -52,13 +53,16 @@ class FailedEntry:
         return f"{self.digest}.{self.position}"
 
     @property
+    def queue(self) -> str:
+        return self.fields.queue if isinstance(self.fields.queue, str) else ""
+
+    @property
     def job(self) -> Job:
         ours = self.fields.bridge if isinstance(self.fields.bridge, dict) else {}
-        job_id = str(ours.get("id", ""))
-        queue = self.fields.queue if isinstance(self.fields.queue, str) else ""
-        return read_job(
-            bytes(self.fields.payload), job_id if names.JOB_ID.fullmatch(job_id) else "", queue, 1
-        )
+        job_id = ours.get("id")
+        if not (isinstance(job_id, str) and names.JOB_ID.fullmatch(job_id)):
+            job_id = ""
+        return read_job(bytes(self.fields.payload), job_id, self.queue, 1)
 
     @property
     def backtrace(self) -> list[str]:
@@ -69,28 +73,35 @@ class FailedEntry:
     def entry_to_retry(self, routed: bool, now: float) -> bytes | None:
         """What to push on its queue, or None if it names no queue or holds no job."""
         job, payload = self.job, bytes(self.fields.payload)
-        if not job.queue or not payload.startswith(b"{"):
+        # A route takes any object, but a Ruby worker stops at a job that it cannot read.
+        if not job.queue or not (
+            payload.startswith(b"{") if routed else readable_payload(payload) == payload
+        ):
             return None
         # Someone asked for it to run, so an expiry that has passed no longer stops it.
         expires_at = job.expires_at if job.expires_at and job.expires_at > now else None
         marks = Marks(expires_at, job.max_attempts, job.traceparent, job.tracked, job.id)
         try:
             return with_marks(payload, marks if routed and job.id else None)
-        except ValueError:
+        except ValueError, RecursionError:
             return None
 
 
 def parse_time(text: object) -> datetime | None:
-    match = _TIME.match(text) if isinstance(text, str) else None
-    if not match:
+    if not isinstance(text, str):
         return None
-    try:
-        year, month, day, hour, minute, second = map(int, match.groups()[:6])
-        return datetime(year, month, day, hour, minute, second, tzinfo=UTC) - timedelta(
-            seconds=_offset(match[7])
-        )
-    except ValueError, OverflowError:
-        return None
+    with contextlib.suppress(ValueError, OverflowError):
+        if match := _TIME.match(text):
+            year, month, day, hour, minute, second = map(int, match.groups()[:6])
+            offset = _offset(match[7])
+        # node-resque and php-resque spell the month out.
+        elif parsed := parsedate_tz(text[:100].replace("GMT+", "+").replace("GMT-", "-")):
+            year, month, day, hour, minute, second = parsed[:6]
+            offset = parsed[9] or 0
+        else:
+            return None
+        return datetime(year, month, day, hour, minute, second, tzinfo=UTC) - timedelta(seconds=offset)
+    return None
 
 
 @lru_cache(maxsize=64)

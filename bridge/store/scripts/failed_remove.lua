@@ -1,25 +1,35 @@
 #!lua flags=allow-oom
 -- Removes failed entries, and queues again those that have a queue. resque-web may have shifted
--- the list since it was read, so each goes only if its content is still at that position.
--- Takes: list, and items of {position, digest, queue}, with an entry for each that has a queue.
--- Returns: 1 or 0 for each item.
+-- the list since it was read, so each is looked for by its content, at or just before its position.
+-- Takes: list, and items of {position, digest, queue} from one page, in order, with an entry for
+--   each that has a queue.
+-- Returns: for each item, 1 if it went, 0 if it was not found, -1 if its queue refused it.
 
-local key, GONE = resque .. params.list, 'bridge:removed'
-local done, removed, next_entry, position = {}, 0, 3, 0
+local key, items, GONE, SLACK = resque .. params.list, params.items, 'bridge:removed', 8
+local first, last = items[1].position, items[#items].position
+local low = math.max(0, math.min(first, last) - SLACK)
+local window, digests = call('LRANGE', key, low, math.max(first, last)), {}
 
-local function remove(item, entry)
-  local found = call('LINDEX', key, item.position)
-  if not found or string.sub(redis.sha1hex(found), 1, #item.digest) ~= item.digest then return false end
-  if entry then requeue(item.queue, entry) end
-  call('LSET', key, item.position, GONE)
-  return true
+local function find(item)
+  for at = item.position, math.max(low, item.position - SLACK), -1 do
+    local text = window[at - low + 1]
+    digests[at] = digests[at] or text and string.sub(redis.sha1hex(text), 1, #item.digest)
+    if digests[at] == item.digest then return at end
+  end
 end
 
-for i, item in ipairs(params.items) do
-  local ok, changed = pcall(remove, item, item.queue and ARGV[next_entry])
+local verdicts, removed, next_entry = {}, 0, 3
+for i, item in ipairs(items) do
+  local at = find(item)
+  if not at then
+    verdicts[i] = 0
+  elseif item.queue and not pcall(requeue, item.queue, ARGV[next_entry]) then
+    verdicts[i] = -1
+  else
+    call('LSET', key, at, GONE)
+    verdicts[i], digests[at], removed = 1, GONE, removed + 1
+  end
   next_entry = next_entry + (item.queue and 1 or 0)
-  done[i] = ok and changed and 1 or 0
-  removed, position = removed + done[i], item.position
 end
-if removed > 0 then call('LREM', key, position * 2 < call('LLEN', key) and removed or -removed, GONE) end
-return done
+if removed > 0 then call('LREM', key, low * 2 < call('LLEN', key) and removed or -removed, GONE) end
+return verdicts
