@@ -99,7 +99,7 @@ local function write(run)
     call('ZADD', due_key(queue), int(run.later), run.id)
     earliest[queue] = math.min(earliest[queue] or run.later, run.later)
   end
-  if run.key then call('SET', run.key, run.digest .. run.id, 'PX', math.max(1, run.window)) end
+  if run.key then call('SET', run.key, run.digest .. run.id, 'PX', run.window) end
   if run.track then
     call('HSET', job_key(run.id), 'state', 'queued', 'queue', queue, 'owner', run.owner)
     call('PEXPIREAT', job_key(run.id), int((run.later or now) + TRACK_UNFINISHED))
