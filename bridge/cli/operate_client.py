@@ -95,7 +95,8 @@ class AdminClient:
         if isinstance(error, ssl.SSLCertVerificationError):
             return f"its certificate is not trusted ({error.verify_message}). For a private CA, give --ca."
         reason = getattr(error, "strerror", None) or str(error)
-        if self._tls and not self._options.cert and isinstance(error, ssl.SSLError | ConnectionResetError):
+        hung_up = isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError)
+        if self._tls and hung_up and not self._options.cert:
             return f"{reason}. If it wants a client certificate, give --cert and --key."
         return f"{reason}. --url or BRIDGE_URL names the gateway."
 
