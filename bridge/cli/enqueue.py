@@ -22,6 +22,10 @@ from bridge.store.store import Store
 _OPERATOR = Caller("command-line!")
 
 
+class _NotJsonLines(Exception):
+    pass
+
+
 @contextlib.asynccontextmanager
 async def _admission(config: Config) -> AsyncIterator[Admission]:
     # Errors reach the user as messages, so the log would only repeat them.
@@ -46,6 +50,14 @@ async def enqueue_one(config: Config, queue: str | None, class_name: str | None,
 
 async def enqueue_file(config: Config, path: str) -> int:
     """The good jobs go in, even if others are bad."""
+    try:
+        return await _enqueue_lines(config, path)
+    except _NotJsonLines:
+        _complain(f"resque-bridge: {path} must have one job on each line; `jq -c '.[]'` converts an array")
+        return 2
+
+
+async def _enqueue_lines(config: Config, path: str) -> int:
     taken = repeats = bad = 0
     stopped = False
     with contextlib.ExitStack() as exits:
@@ -85,7 +97,7 @@ async def enqueue_file(config: Config, path: str) -> int:
 def _batches(file: TextIO, limit: int) -> Iterator[tuple[list[int], list[JobRequest | Problem]]]:
     numbers: list[int] = []
     requests: list[JobRequest | Problem] = []
-    size = 0
+    size, first = 0, True
     for number, line in enumerate(iter(lambda: file.readline(limit), ""), 1):
         if len(line) == limit and not line.endswith("\n"):
             while (rest := file.readline(limit)) and not rest.endswith("\n"):
@@ -93,10 +105,14 @@ def _batches(file: TextIO, limit: int) -> Iterator[tuple[list[int], list[JobRequ
             requests.append(Problem(413, f"the line is longer than {limit:,} characters"))
         elif line.isspace():
             continue
+        elif first and (line.lstrip().startswith("[") or line.strip() == "{"):
+            # Line by line, some of its jobs would go in and the rest be refused.
+            raise _NotJsonLines
         else:
             requests.append(read_or_problem(line.encode(errors="surrogateescape")))
             size += len(line)
         numbers.append(number)
+        first = False
         if len(requests) == MAX_BATCH_JOBS or size > limit // 2:
             yield numbers, requests
             numbers, requests, size = [], [], 0

@@ -87,6 +87,13 @@ def test_each_bad_line_is_named_and_the_good_ones_go_in(enqueue, redis, tmp_path
     assert redis.queue("q") == [line(1).encode(), line(2).encode()]
 
 
+def test_a_json_array_is_refused_whole(enqueue, redis):
+    done = enqueue("--file", "-", input=f"\n[\n{line(1)},\n{line(2)}\n]\n")
+
+    assert (done.returncode, redis.queue("q")) == (2, [])
+    assert "one job on each line" in done.stderr
+
+
 def test_many_batches_from_standard_input_keep_their_order(enqueue, redis):
     lines = [line(number) for number in range(2500)]
 
