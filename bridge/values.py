@@ -14,6 +14,10 @@ STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _STRINGS = re.compile(STRING)
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
 _NOT_A_NUMBER = re.compile(STRING + rb"|(NaN|Infinity)")
+#: Ruby cuts an exponent off at 19,999, so a float long enough to need more becomes Infinity or zero.
+_MOST_FLOAT_DIGITS = 2000
+_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
+_FLOATS = re.compile(STRING + rb"|([0-9]++[.eE][0-9]*+)|[0-9]++")
 _BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _decode = msgspec.json.Decoder().decode
@@ -85,7 +89,16 @@ def _respell(text: bytes, colons: int) -> bytes:
         text = _STRINGS.sub(lambda string: _encode(_decode(string[0])), text)
     if text.count(b":") != colons:
         raise ValueError("has an object with the same key twice, which workers read in different ways")
+    if len(text) > _MOST_FLOAT_DIGITS and _has_long_float(text):
+        raise ValueError(
+            f"has a float with over {_MOST_FLOAT_DIGITS:,} digits in a row, which Ruby may misread"
+        )
     return text
+
+
+def _has_long_float(text: bytes) -> bool:
+    run, zeros = b"0" * (_MOST_FLOAT_DIGITS + 1), text.translate(_DIGITS)
+    return run in zeros and any(run in number for number in _FLOATS.findall(zeros))
 
 
 def _clean_with_huge_numbers(text: bytes) -> tuple[bytes, Any]:

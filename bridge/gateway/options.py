@@ -18,7 +18,8 @@ from bridge.gateway.rules import Rule
 from bridge.job import Marks
 from bridge.store.writer import Run
 
-_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,30})?(Z|[+-]\d\d:\d\d)", re.ASCII)
+# Also with the offset as strftime's %z and Ruby's Time#to_s write it.
+_RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,30})?) ?(Z|[+-]\d\d:?\d\d)", re.ASCII)
 _ROUTED_ONLY = ("ttl", "expires_at", "max_attempts", "track")
 _MAX_KEY = 255
 _encode = msgspec.msgpack.Encoder().encode
@@ -103,9 +104,9 @@ def _duration(value: object, name: str, zero: bool = False) -> float:
 
 
 def _moment(value: object, name: str) -> float:
-    if isinstance(value, str) and _RFC_3339.fullmatch(text := value.strip().upper()):
+    if isinstance(value, str) and (match := _RFC_3339.fullmatch(value.strip().upper())):
         with contextlib.suppress(ValueError):
-            return datetime.fromisoformat(text).timestamp()
+            return datetime.fromisoformat(match[1] + match[2]).timestamp()
     raise Problem.at(
         f"/{name}", f'`{name}` must be an RFC 3339 time with an offset, such as "2030-01-31T09:00:00Z"'
     )

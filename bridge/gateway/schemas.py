@@ -43,16 +43,22 @@ class ArgsSchema:
     def check(self, args: Any, size: int) -> None:
         if self._validator.is_valid(args):
             return
-        errors: list[jsonschema_rs.ValidationError] = []
-        if size < _ALL_ERRORS_BELOW:
-            errors += islice(self._validator.iter_errors(args), _MOST_ERRORS)
-        else:
-            try:
-                self._validator.validate(args)
-            except jsonschema_rs.ValidationError as error:
-                errors.append(error)
-        faults = [(json_pointer("args", *error.instance_path), _shorten(error.message)) for error in errors]
+        try:
+            errors = self._errors(args, size)
+            faults = [(json_pointer("args", *each.instance_path), _shorten(each.message)) for each in errors]
+        except ValueError:
+            # The library cannot put an integer of more than 4,300 digits into an error.
+            faults = [("/args", "a value with a very long integer breaks a rule")]
         raise Problem(422, f"the arguments do not fit the class's schema: {faults[0][1]}", faults)
+
+    def _errors(self, args: Any, size: int) -> list[jsonschema_rs.ValidationError]:
+        if size < _ALL_ERRORS_BELOW:
+            return list(islice(self._validator.iter_errors(args), _MOST_ERRORS))
+        try:
+            self._validator.validate(args)
+        except jsonschema_rs.ValidationError as error:
+            return [error]
+        return []
 
 
 def _shorten(message: str) -> str:
