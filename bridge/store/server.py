@@ -26,6 +26,14 @@ class UnsupportedRedisError(RedisUnavailableError):
     """Waiting will not help."""
 
 
+class _TlsConnection(SSLConnection):
+    async def disconnect(self, *arguments: Any, **options: Any) -> None:
+        # TLS waits for the peer's goodbye, which a hung Redis never sends; a blocked reader would wait too.
+        if self._writer:
+            self._writer.transport.abort()
+        await super().disconnect(*arguments, **options)
+
+
 class Server:
     def __init__(
         self, url: RedisURL, tls: RedisTLS | None, replicas: int | None, log: logging.Logger, tally: Tally
@@ -147,7 +155,7 @@ class Server:
         options |= {"host": endpoint.host, "port": endpoint.port}
         if not endpoint.tls:
             return Connection(**options)
-        return SSLConnection(
+        return _TlsConnection(
             ssl_ca_certs=self._tls.ca,
             ssl_certfile=self._tls.cert,
             ssl_keyfile=self._tls.key,

@@ -7,7 +7,8 @@ class Proxy:
     """Stands before a Redis on loopback, and loses its replies on request."""
 
     def __init__(self, port, rewrite=lambda reply: reply):
-        self._upstream = ("127.0.0.1", port)
+        #: The port that new connections go to.
+        self.upstream = port
         self._rewrite = rewrite
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -33,7 +34,11 @@ class Proxy:
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client):
-        with client, contextlib.suppress(OSError), socket.create_connection(self._upstream) as server:
+        with (
+            client,
+            contextlib.suppress(OSError),
+            socket.create_connection(("127.0.0.1", self.upstream)) as server,
+        ):
             for each in (client, server):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             request = bytearray()
