@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from dataclasses import replace
 
 from bridge.alarm import Alarm
 from bridge.errors import RedisUnavailableError
@@ -22,7 +23,9 @@ _LAST_CHANCE = 3.0
 
 class Consumer:
     def __init__(self, store: Store, news: News, lane: Lane, attempts: Attempts) -> None:
-        self._turns = Turns(store, lane)
+        #: The order in which the next turn tries the queues.
+        self._order = list(lane.queues)
+        self._turns = Turns(store, replace(lane, queues=self._order))
         self.worker = self._turns.worker
         #: The last turn's error, if it had one.
         self.error: RedisUnavailableError | None = None
@@ -112,14 +115,18 @@ class Consumer:
             most = 0
         elif is_open:
             most = 0 if between_probes else 1
+        # Jobs that always fail must not be the only probes: each queue's new and held jobs get a go.
+        first, held_first = divmod(breaker.probes, 2) if is_open else (0, True)
+        first %= len(queues := self._lane.queues)
+        if self._order[0] != queues[first]:
+            self._order[:] = (*queues[first:], *queues[:first])
         turn = await self._turns.turn(
             most,
             self._running.values(),
             _BYTES_IN_HAND - self._bytes,
             renew=renew,
             leaving=self._stopping,
-            # Five jobs that always fail must not be the only probes.
-            new_first=is_open and breaker.probes % 2 == 0,
+            new_first=not held_first,
             breaker="open" if is_open and not self._stopping else "closed" if self._breaker_shown else None,
         )
         self.error, self._breaker_shown = None, is_open

@@ -10,6 +10,7 @@ from bridge.job import SUCCESS, Answer, Job, Result
 from bridge.protocol import RESULTS, answer_from
 from bridge.v1.worker_pb2 import PerformRequest, PerformResponse
 from bridge.worker.targets.headers import Headers
+from bridge.worker.targets.tls import read_pems
 
 _Code = grpc.StatusCode
 _ABORTS = frozenset({_Code.INVALID_ARGUMENT, _Code.FAILED_PRECONDITION, _Code.OUT_OF_RANGE})
@@ -65,11 +66,8 @@ class GrpcTarget:
         self._headers = Headers(name, route)
         self._timeout = float(route.timeout)
         self._address = f"dns:///{route.target.address}"
-        self._credentials = None
-        if route.target.is_tls:
-            files = {key: getattr(route.tls, key, None) for key in ("ca", "key", "cert")}
-            pems = [file and file.read_pem(f"routes.{name}.tls.{key}") for key, file in files.items()]
-            self._credentials = grpc.ssl_channel_credentials(*pems)
+        pems = read_pems(name, route)
+        self._credentials = grpc.ssl_channel_credentials(*pems) if route.target.is_tls else None
         self._channel = _Channel(self._address, self._credentials)
 
     async def close(self) -> None:

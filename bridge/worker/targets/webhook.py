@@ -15,6 +15,7 @@ from bridge.errors import ConfigError
 from bridge.job import SUCCESS, Answer, Job, Result
 from bridge.worker.targets.headers import Headers
 from bridge.worker.targets.reply import read_reply
+from bridge.worker.targets.tls import Pems, read_pems
 
 _CONNECT_TIMEOUT = 5.0
 _REPLY_BYTES = 64 << 10
@@ -32,17 +33,16 @@ class WebhookTarget:
         self._abort_on = frozenset(route.abort_on)
         self._timeout = route.timeout
         self._answered_at = -_IDLE_TIMEOUT
+        pems = read_pems(name, route)
         try:
             self._url = Url(route.target.url)
-            self._pooled = self._builder(name, route).build()
-            self._unpooled = self._builder(name, route).pool_max_idle_per_host(0).build()
-        except ConfigError:
-            raise
+            self._pooled = self._builder(route, pems).build()
+            self._unpooled = self._builder(route, pems).pool_max_idle_per_host(0).build()
         except ValueError as error:
             key = "tls" if route.tls else "target"
             raise ConfigError(f"routes.{name}.{key}: cannot be used: {_cause(error)}") from None
 
-    def _builder(self, name: str, route: Route) -> ClientBuilder:
+    def _builder(self, route: Route, pems: Pems) -> ClientBuilder:
         builder = (
             ClientBuilder()
             .follow_redirects(False)
@@ -59,14 +59,10 @@ class WebhookTarget:
             .connect_timeout(timedelta(seconds=_CONNECT_TIMEOUT))
             .pool_idle_timeout(timedelta(seconds=_IDLE_TIMEOUT))
         )
-        if tls := route.tls:
-            key = f"routes.{name}.tls"
-            if tls.ca:
-                builder = builder.add_root_certificate_pem(tls.ca.read_pem(f"{key}.ca"))
-            if tls.cert and tls.key:
-                builder = builder.identity_pem(
-                    tls.cert.read_pem(f"{key}.cert") + tls.key.read_pem(f"{key}.key")
-                )
+        if pems.ca:
+            builder = builder.add_root_certificate_pem(pems.ca)
+        if pems.cert and pems.key:
+            builder = builder.identity_pem(pems.cert + pems.key)
         return builder
 
     async def close(self) -> None:
@@ -80,13 +76,16 @@ class WebhookTarget:
             ("bridge-attempt", str(job.attempt)),
             ("content-type", "application/octet-stream" if job.class_name is None else "application/json"),
         )
+        if not job.payload:
+            # The library leaves it out, and many servers refuse a POST without it.
+            headers.append(("content-length", "0"))
         request = (client or self._pooled).post(self._url).headers(headers).body_bytes(job.payload)
         began = time.monotonic()
         try:
             # With no buffer, the status arrives even if the body never does.
             async with request.streamed_read_buffer_limit(0).build_streamed() as response:
                 status = response.status
-                empty = status == 204 or response.get_header("content-length") == "0"
+                empty = status == 204 or _header(response, "content-length") == "0"
                 body = b"" if empty else await _read_body(response)
         except (ConnectError, ConnectTimeoutError) as error:
             return Answer(Result.FAILED, f"no connection: {_cause(error)}", outage=True)
@@ -98,10 +97,17 @@ class WebhookTarget:
                 return await self.deliver(job, self._unpooled)
             return Answer(Result.FAILED, f"connection lost: {_cause(error)}", outage=True)
         self._answered_at = time.monotonic()
-        named = response.get_header("bridge-result")
+        named = _header(response, "bridge-result")
         if named is None and 200 <= status < 300 and not job.tracked:
             return SUCCESS
-        return read_reply(status, named, response.get_header("retry-after"), body, self._abort_on)
+        return read_reply(status, named, _header(response, "retry-after"), body, self._abort_on)
+
+
+def _header(response: Response, name: str) -> str | None:
+    try:
+        return response.get_header(name)
+    except ValueError:
+        return "(not ASCII)"
 
 
 async def _read_body(response: Response) -> bytes:
