@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
 import grpc
+from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.any_pb2 import Any as AnyMessage
 from google.protobuf.message import DecodeError, Message
 from google.rpc import error_details_pb2, status_pb2
@@ -15,7 +16,14 @@ from bridge.gateway.admission import Admission
 from bridge.gateway.auth import Auth, Caller
 from bridge.gateway.connection import BODY_TIME
 from bridge.gateway.follow_up import FollowUp
-from bridge.gateway.request import JobRequest, RawRequest, check_batch_size, refuse_batch_key, set_key
+from bridge.gateway.request import (
+    SMALL_BODY,
+    JobRequest,
+    RawRequest,
+    check_batch_size,
+    refuse_batch_key,
+    set_key,
+)
 from bridge.gateway.submission import Receipt
 from bridge.protocol import answer_from
 from bridge.store.tracking import JobStatus
@@ -42,6 +50,12 @@ _CODES = {
 _DETAILS_BYTES = 3000
 _TEXT_BYTES = 600
 _TOKEN_HOLDER = Caller("", (), ())
+#: A batch with its jobs left as bytes, to count them: two million empty ones would take 360 MB parsed.
+_unparsed = descriptor_pb2.FileDescriptorProto(name="unparsed")
+_unparsed.message_type.add(name="Batch").field.add(
+    name="jobs", number=1, label="LABEL_REPEATED", type="TYPE_BYTES"
+)
+_UnparsedBatch: Any = message_factory.GetMessages([_unparsed])["Batch"]
 
 
 class GrpcGateway:
@@ -146,6 +160,8 @@ async def _read(context: Context, kind: type[Message]) -> Message:
     if not isinstance(data, bytes):
         raise Problem(400, "the call has no message")
     try:
+        if len(data) > SMALL_BODY and kind is pb.EnqueueBatchRequest:
+            check_batch_size(len(_UnparsedBatch.FromString(data).jobs))
         return kind.FromString(data)
     except DecodeError:
         raise Problem(

@@ -12,7 +12,7 @@ from bridge.errors import Problem, excerpt, json_pointer, suggest
 
 MAX_BATCH_JOBS = 1000
 #: A body up to this size cannot hold enough jobs to matter before they are counted.
-_SMALL_BODY = 256 << 10
+SMALL_BODY = 256 << 10
 
 
 class JobRequest(msgspec.Struct, rename={"class_name": "class"}, forbid_unknown_fields=True, gc=False):
@@ -94,7 +94,7 @@ _decode_batch = msgspec.json.Decoder(_Batch).decode
 
 def read_batch(body: bytes) -> tuple[list[JobRequest] | list[JobRequest | Problem], bool]:
     """The jobs, each perhaps a problem of its own, and whether the batch is partial."""
-    if len(body) <= _SMALL_BODY:
+    if len(body) <= SMALL_BODY:
         with contextlib.suppress(ValueError, RecursionError):
             batch = _decode_batch(body)
             check_batch_size(len(batch.jobs))

@@ -78,6 +78,16 @@ def test_a_call_past_a_size_limit_is_refused(site, rpc, args, headers):
     assert not site.written()
 
 
+def test_millions_of_empty_jobs_are_refused_without_being_built(serve, exits):
+    bridge = serve("gateway")
+    rpc = GrpcCaller(bridge.grpc_address)
+    exits.callback(rpc.close)
+    before = bridge.resident_mb("VmHWM")
+    method = rpc.channel.unary_unary(f"/{SERVICE}/EnqueueBatch")
+    assert refusal(rpc.call, method, b"\x0a\x00" * 2_000_000).status == 413
+    assert bridge.resident_mb("VmHWM") - before < 150
+
+
 @pytest.mark.parametrize("listener", ["http", "grpc"])
 def test_a_second_gateway_on_the_same_port_exits_with_an_error(site, tmp_path, listener):
     taken = site.bridge.address if listener == "http" else site.bridge.grpc_address

@@ -123,6 +123,10 @@ def test_generated_requests_get_the_answers_that_it_describes(fuzzed):
     assert site.redis.queue("routed")
 
 
+def test_a_parameter_with_no_name_is_refused(serve):
+    assert serve("gateway", grpc=False).http.get("/v1/admin/failed?=x").status_code == 422
+
+
 def test_ruby_can_fail_every_job_that_was_accepted(fuzzed, exits):
     if not shutil.which("ruby") and "CI" not in os.environ:
         pytest.skip("ruby is not installed")
