@@ -99,6 +99,18 @@ def test_attempts_that_outlast_the_grace_are_handed_back_unused(stage, grace):
         assert not route.failed()
 
 
+def test_an_idle_process_is_woken_for_a_job_that_is_handed_back(stage):
+    route = stage.add("webhook")
+    leaving = stage.start(shutdown_grace="300ms")
+    route.answer = lambda d: route.hang()
+    route.push(entry())
+    route.wait_for(1)
+    stage.start()
+    leaving.process.terminate()
+    # Left asleep, it would look again only after five seconds.
+    route.wait_for(2, timeout=3)
+
+
 def test_a_grace_that_ends_while_redis_is_slow_still_hands_back(stage):
     route = stage.add("webhook", lease="1h")
     bridge = stage.start(shutdown_grace="300ms")
