@@ -51,8 +51,7 @@ class Link:
     ) -> Any:
         """Runs a script. With `confirm`, returns only once the replicas hold what it wrote."""
         arguments = (0, self._namespace, _encode(params), *entries)
-        replicas = self._server.replicas if confirm else 0
-        return await self._exchange((b"EVALSHA", script.sha, *arguments), timeout, script, replicas)
+        return await self._exchange((b"EVALSHA", script.sha, *arguments), timeout, script, confirm)
 
     async def call(self, *command: str | bytes | int) -> Any:
         return await self._exchange(command, TIMEOUT)
@@ -71,7 +70,7 @@ class Link:
         command: tuple[Any, ...],
         timeout: float,
         script: Script | None = None,
-        replicas: int = 0,
+        confirm: bool = False,
         blocks_for: float = 0.0,
     ) -> Any:
         server = self._server
@@ -83,13 +82,14 @@ class Link:
                 if blocks_for:
                     server.blocked.add(connection)
                     limit.reschedule(asyncio.get_running_loop().time() + blocks_for + timeout)
+                replicas = await server.replicas_to_wait_for(connection) if confirm else 0
                 try:
                     reply = await _send(connection, command, replicas)
                 except NoScriptError:
                     assert script
                     reply = await _send(connection, (b"EVAL", script.source, *command[2:]), replicas)
                 if replicas:
-                    await _read_confirmation(connection, replicas)
+                    await self._read_confirmation(connection, replicas)
         except (RedisError, RedisUnavailableError, OSError) as error:
             fault = await self._give_up(
                 error, bool(blocks_for and connection) and self._epoch != server.epoch
@@ -108,6 +108,11 @@ class Link:
                 server.blocked.discard(connection)
         server.succeeded()
         return reply
+
+    async def _read_confirmation(self, connection: AbstractConnection, replicas: int) -> None:
+        confirmed = await connection.read_response()
+        if confirmed < replicas and not await self._server.make_do_with(connection, confirmed):
+            raise RedisUnavailableError(f"{confirmed} of {replicas} Redis replicas confirmed the write")
 
     async def _open(self) -> AbstractConnection:
         connection = self._connection
@@ -160,9 +165,3 @@ async def _send(connection: AbstractConnection, command: tuple[Any, ...], replic
             with contextlib.suppress(ResponseError):
                 await connection.read_response()
         raise
-
-
-async def _read_confirmation(connection: AbstractConnection, replicas: int) -> None:
-    confirmed = await connection.read_response()
-    if confirmed < replicas:
-        raise RedisUnavailableError(f"{confirmed} of {replicas} Redis replicas confirmed the write")

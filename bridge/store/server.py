@@ -4,6 +4,7 @@ import asyncio
 import logging
 import ssl
 import time
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from redis.exceptions import RedisError
 from bridge.config.model import RedisTLS
 from bridge.config.redis_url import Endpoint, RedisURL
 from bridge.errors import ConfigError, RedisUnavailableError
+from bridge.store.attendance import Attendance
 from bridge.tally import Tally
 
 _SENTINEL_TIMEOUT = 0.5
@@ -39,8 +41,11 @@ class Server:
         self, url: RedisURL, tls: RedisTLS | None, replicas: int | None, log: logging.Logger, tally: Tally
     ) -> None:
         self.url = url
-        #: How many replicas must confirm a write.
+        #: The fewest replicas that must confirm a write.
         self.replicas = int(bool(url.sentinels)) if replicas is None else replicas
+        self._attendance = (
+            defaultdict[str, Attendance](Attendance) if url.sentinels and replicas is None else None
+        )
         #: Goes up when every open connection has become suspect.
         self.epoch = 0
         #: Connections that sit in a blocking command, and so would not notice.
@@ -86,6 +91,26 @@ class Server:
             await self.distrust_connections()
         return connection
 
+    async def replicas_to_wait_for(self, connection: AbstractConnection) -> int:
+        if self._attendance is None:
+            return self.replicas
+        attendance = self._attendance[_address(connection)]
+        if attendance.is_stale:
+            await connection.send_command("ROLE")
+            attendance.count(await connection.read_response())
+        return max(self.replicas, attendance.expected)
+
+    async def make_do_with(self, connection: AbstractConnection, confirmed: int) -> bool:
+        """Whether fewer replicas than were waited for will do: the others are away, not promoted."""
+        if self._attendance is None or confirmed < self.replicas:
+            return False
+        address = _address(connection)
+        views = await asyncio.gather(*(self._vouches(sentinel, address) for sentinel in self._sentinels))
+        if False in views or 2 * views.count(True) <= len(views):
+            return False
+        self._attendance[address].expected = confirmed
+        return True
+
     async def distrust_connections(self) -> None:
         self.epoch += 1
         for connection in list(self.blocked):
@@ -115,20 +140,34 @@ class Server:
     async def _ask_sentinels(self) -> Endpoint:
         faults = []
         for sentinel in list(self._sentinels):
-            connection = self._connection(sentinel)
             try:
-                async with asyncio.timeout(_SENTINEL_TIMEOUT):
-                    await connection.send_command("SENTINEL", "get-master-addr-by-name", self.url.master_name)
-                    address = await connection.read_response()
-                if address:
+                if address := await self._ask(sentinel, "get-master-addr-by-name"):
                     return replace(self.url.server, host=address[0].decode(), port=int(address[1]))
                 faults.append(f"{sentinel} knows no master named {self.url.master_name}")
             except (RedisError, OSError) as error:
                 faults.append(f"{sentinel}: {str(error) or 'no answer'}")
-            finally:
-                await connection.disconnect(nowait=True)
             self._ask_last(sentinel)
         raise RedisUnavailableError(f"no Sentinel named a primary ({'; '.join(sorted(faults))})")
+
+    async def _vouches(self, sentinel: Endpoint, address: str) -> bool | None:
+        """Whether it has that primary, and no failover in view. None if it does not answer."""
+        try:
+            reply = [field.decode() for field in await self._ask(sentinel, "master")]
+        except (RedisError, OSError) as error:
+            self.complain(f"Sentinel {sentinel}: {str(error) or 'no answer'}")
+            return None
+        view = dict(zip(reply[::2], reply[1::2], strict=True))
+        troubled = {"s_down", "failover_in_progress"} & set(view["flags"].split(","))
+        return f"{view['ip']}:{view['port']}" == address and not troubled
+
+    async def _ask(self, sentinel: Endpoint, question: str) -> Any:
+        connection = self._connection(sentinel)
+        try:
+            async with asyncio.timeout(_SENTINEL_TIMEOUT):
+                await connection.send_command("SENTINEL", question, self.url.master_name)
+                return await connection.read_response()
+        finally:
+            await connection.disconnect(nowait=True)
 
     def doubt_sentinel(self) -> None:
         """The primary it named is no good. It may be cut off from the others, so ask another first."""
@@ -163,6 +202,11 @@ class Server:
             ssl_check_hostname=self._tls.verify,
             **options,
         )
+
+
+def _address(connection: AbstractConnection) -> str:
+    assert isinstance(connection, Connection)
+    return f"{connection.host}:{connection.port}"
 
 
 def _check_hello(reply: list[Any]) -> None:

@@ -20,7 +20,7 @@ class Faults:
         #: Series that run side by side, so that faults overlap: (mean pause in seconds, faults by name).
         self.series = [
             (3, {"bridges killed": self._kill, "bridges frozen past the lease": self._freeze}),
-            (10, {"primaries killed": self._kill_primary}),
+            (4, {"primaries killed": self._kill_primary, "planned failovers": self._fail_over}),
             (
                 2,
                 {
@@ -84,6 +84,17 @@ class Faults:
         # Nothing is sent without Redis, so only what was under way at this moment can be repeated.
         fault.ended = time.monotonic()
         redis.revive(redis.wait_for_new_primary())
+        return True
+
+    def _fail_over(self, rng):
+        redis = self._system.redis
+        fault = self._ledger.fault()
+        redis.ask_for_failover(rng.choice(redis.sentinels))
+        old = redis.wait_for_new_primary()
+        fault.ended = time.monotonic()
+        # As in a rolling restart.
+        old.kill()
+        redis.revive(old)
         return True
 
     def _drop(self, kind, rng):

@@ -99,6 +99,14 @@ class Replicated(contextlib.ExitStack):
 
         until(lambda: all(map(knows_all, self.sentinels)), 60)
 
+    def ask_for_failover(self, sentinel):
+        def accepted():
+            # It refuses while the last one is still being finished.
+            with contextlib.suppress(redis.ResponseError):
+                return sentinel.client.execute_command("SENTINEL", "FAILOVER", NAME)
+
+        until(accepted, 60)
+
     def wait_for_new_primary(self):
         """Returns the old one."""
         old = self.primary

@@ -1,6 +1,9 @@
 """TLS, sockets, logins, Sentinel, and servers that cannot be used."""
 
+import asyncio
+import contextlib
 import dataclasses
+import itertools
 import re
 import signal
 import tempfile
@@ -180,10 +183,34 @@ async def test_a_late_reply_does_not_set_the_clock_back(redis, open_store):
     assert server.now() == pytest.approx(time.time() + 3600, abs=0.5)
 
 
-async def test_a_sentinel_user_needs_one_command(redis, open_store, tmp_path, exits):
-    sentinel = Sentinel(tmp_path, [f"monitor {NAME} 127.0.0.1 {redis.port} 1"], password="admin")
-    exits.callback(sentinel.kill)
-    sentinel.client.execute_command("ACL", "SETUSER", "me", "on", ">pw", "+sentinel|get-master-addr-by-name")
-    url = f"redis+sentinel://127.0.0.1:{sentinel.port}/{NAME}?sentinel_username=me&sentinel_password=pw"
-    await write(Writer(await open_store(url, replicas=0)), 1)
-    assert redis.queue("q") == [entry(1)]
+async def test_a_replica_that_is_away_holds_up_one_write_and_a_planned_failover_loses_none(
+    open_store, tmp_path, exits
+):
+    redis = exits.enter_context(Replicated(tmp_path, replicas=3, sentinel_password="admin"))
+    least = re.search(r"`(\+sentinel.*?)`", GUIDE.read_text())[1].split()
+    for sentinel in redis.sentinels:
+        sentinel.client.execute_command("ACL", "SETUSER", "me", "on", ">pw", *least)
+    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels)
+    store = await open_store(f"redis+sentinel://{hosts}/{NAME}?sentinel_username=me&sentinel_password=pw")
+    writer = Writer(store)
+    await write(writer, 0)
+    assert [node.queue("q") for node in redis.nodes] == [[entry(0)]] * 4
+
+    redis.nodes[3].kill()
+    await write(writer, 1)
+    connection = await store.server.connect()
+    assert await store.server.replicas_to_wait_for(connection) == 2
+    await connection.disconnect()
+
+    # The last one, which the bridge has had no reason to ask so far.
+    leader = redis.sentinels[-1]
+    until(lambda: sum(replica["is_sdown"] for replica in leader.client.sentinel_slaves(NAME)) == 1)
+    redis.ask_for_failover(leader)
+    failover = asyncio.create_task(asyncio.to_thread(redis.wait_for_new_primary))
+    acknowledged, numbers = [entry(0), entry(1)], itertools.count(2)
+    while not failover.done():
+        with contextlib.suppress(RedisUnavailableError):
+            await write(writer, number := next(numbers))
+            acknowledged.append(entry(number))
+    await failover
+    assert set(acknowledged) <= set(redis.primary.queue("q"))

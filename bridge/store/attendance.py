@@ -1,0 +1,31 @@
+"""How many replicas of one primary to wait for, when Sentinel may promote any of them."""
+
+import time
+from typing import Any
+
+_COUNT_EVERY = 1.0
+
+
+class Attendance:
+    """In a planned failover the old primary stays up, and its other replicas go on confirming writes that
+    the promoted one never gets. So a write waits for all that keep up, and one that drops out raises doubt.
+    """
+
+    def __init__(self) -> None:
+        #: Counting only raises it. It falls once the Sentinels have said that no failover is the cause.
+        self.expected = 0
+        self._offset = 0
+        self._count_at = 0.0
+
+    @property
+    def is_stale(self) -> bool:
+        return time.monotonic() >= self._count_at
+
+    def count(self, role: list[Any]) -> None:
+        """Takes the reply to ROLE."""
+        if role[0] != b"master":
+            return
+        _, offset, replicas = role
+        keeping_up = sum(int(confirmed) >= min(self._offset, offset) for _, _, confirmed in replicas)
+        self.expected = max(self.expected, keeping_up)
+        self._offset, self._count_at = offset, time.monotonic() + _COUNT_EVERY
