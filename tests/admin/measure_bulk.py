@@ -13,7 +13,10 @@ ENTRIES = 100_000
 def measure(rig, lines, request):
     client = rig.clean().redis.client
     backtrace = ["/app/vendor/bundle/gems/resque-3.0.0/lib/resque/job.rb:168:in `perform'"] * lines
-    entries = (failure(n, "AB"[n % 2], backtrace=backtrace) for n in range(ENTRIES))
+    entries = (
+        failure(n, "AB"[n % 2], backtrace=backtrace, error="older" if n < ENTRIES // 2 else "newer")
+        for n in range(ENTRIES)
+    )
     for some in batched(entries, 1000, strict=True):
         add_failures(rig.redis, *some)
     size = len(client.lindex("resque:failed", 0))
@@ -30,5 +33,5 @@ def measure(rig, lines, request):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, running(Path(folder)) as rig:
         for lines in (1, 60):
-            for request in ({"all": True}, {"class": "B"}):
+            for request in ({"all": True}, {"class": "B"}, {"error": "newer"}):
                 measure(rig, lines, request)

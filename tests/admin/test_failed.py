@@ -218,11 +218,11 @@ def test_an_entry_stays_when_its_queue_has_the_wrong_type(rig):
 
 
 def test_large_entries_deep_in_a_list_are_retried_in_order(rig):
-    entries = [failure(n, "AB"[n % 3 > 0], error="x" * 4200) for n in range(4000)]
+    entries = [failure(n, "AB"[n % 3 > 0], error="x" * 4200) for n in range(12_000)]
     add_failures(rig.redis, *entries)
-    assert bulk(rig.bridge, "retry", **{"class": "B"})["done"] == 2666
-    assert queued_numbers(rig.redis) == [n for n in range(4000) if n % 3]
-    assert failed_numbers(rig.redis) == [*range(0, 4000, 3)]
+    assert bulk(rig.bridge, "retry", **{"class": "B"})["done"] == 8000
+    assert queued_numbers(rig.redis) == [n for n in range(12_000) if n % 3]
+    assert failed_numbers(rig.redis) == [*range(0, 12_000, 3)]
 
 
 def test_bulk_retry_is_exact_while_resque_web_removes_other_entries(rig):

@@ -21,11 +21,11 @@ local first = step > 0 and params.from or math.min(params.from, length - 1)
 local entries, bytes, count, seeks, affordable = {}, 0, 1, 0, 1
 
 -- Redis keeps a list as a chain of 8 KiB nodes, and walks it from the nearer end for every seek.
-local NODE_BYTES, NODES_PER_SCRIPT = 8192, 100000
+local NODE_BYTES, NODES_PER_SCRIPT, PAGE = 8192, 250000, 200
 local depth = math.max(1, math.min(first, length - first))
 
 -- Sizes are unknown until read, so it reads a few at a time.
-while #entries < 200 and bytes < 1048576 and seeks < affordable do
+while #entries < PAGE and bytes < 1048576 and seeks < affordable do
   local at = first + step * #entries
   if at < 0 then break end
   local far = math.max(0, at + step * (count - 1))
@@ -38,6 +38,6 @@ while #entries < 200 and bytes < 1048576 and seeks < affordable do
     if #entry > 65536 then count = 1 end
   end
   local per_node = math.max(1, math.floor(NODE_BYTES * #entries / (bytes + 1)))
-  affordable = math.max(4, math.floor(NODES_PER_SCRIPT * per_node / depth))
+  affordable = math.min(PAGE, math.max(4, math.floor(NODES_PER_SCRIPT * per_node / depth)))
 end
 return {first, entries, affordable}
