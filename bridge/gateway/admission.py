@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from bridge import names, values
-from bridge.errors import Problem
+from bridge.errors import Problem, excerpt
 from bridge.gateway import active_job
 from bridge.gateway.auth import Caller
 from bridge.gateway.options import apply_options, valid_traceparent
@@ -156,9 +156,10 @@ class Admission:
                 "/args/0/job_class", "Active Job's wrapper needs one argument, with a valid `job_class`"
             )
         rule = self._rules.for_class(caller, inner, request.queue)
-        if rule.active_job or rule.schema:
-            value = active_job.plain_arguments(value)
-        return Rule(rule.queue, rule.routed, _WRAPPER_HEAD, rule.schema), value
+        # Active Job's own retries go to this queue.
+        if (again_on := value[0].get("queue_name")) is not None:
+            caller.require_queue(excerpt(again_on, 201))
+        return Rule(rule.queue, rule.routed, _WRAPPER_HEAD, rule.schema), active_job.plain_arguments(value)
 
     def _with_keywords(
         self, request: JobRequest, rule: Rule, job_id: str, args: bytes
