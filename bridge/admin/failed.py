@@ -67,7 +67,9 @@ class FailedApi:
         limit, cursor = query.pop("limit", "25"), query.pop("cursor", "")
         if not (re.fullmatch(r"[0-9]{1,3}", limit) and 1 <= int(limit) <= _MOST_PER_PAGE):
             raise Problem(422, f"`limit` must be from 1 to {_MOST_PER_PAGE}")
-        if unknown := next((name for name in query if name not in Filter.__struct_encode_fields__), None):
+        if (
+            unknown := next((name for name in query if name not in Filter.__struct_encode_fields__), None)
+        ) is not None:
             valid = (*Filter.__struct_encode_fields__, "limit", "cursor")
             raise Problem(422, f"unknown parameter `{excerpt(unknown)}`; {suggest(unknown, valid)}")
         matches = Matcher(msgspec.convert(query, Filter), self._store.server.now())
