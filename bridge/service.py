@@ -7,6 +7,7 @@ import importlib.util
 import os
 import resource
 import signal
+import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
@@ -42,6 +43,8 @@ class Service:
     """Making one, inside the event loop, finds every fault of the configuration before anything listens."""
 
     def __init__(self, config: Config, role: Role) -> None:
+        # Before any library starts a thread, since threads inherit it.
+        _stop_threads_preempting()
         self.store = Store(config)
         self._config = config
         self._role = role
@@ -149,6 +152,18 @@ class Service:
         from bridge import tracing
 
         return tracing.Tracing()
+
+
+def _stop_threads_preempting() -> None:
+    """grpcio's and pyreqwest's threads hand work to the event loop, and only one of them can hold the GIL.
+
+    By default a woken thread takes the core at once, only to wait for that lock. Linux's batch
+    policy lets the running one finish, and gives the process the same share of the CPU.
+    """
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _raise_file_limit() -> None:

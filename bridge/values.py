@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 BOM = b"\xef\xbb\xbf"
-STRING = rb'"(?:[^"\\]++|\\.)*+"'
+STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 
-_STRINGS = re.compile(STRING)
+_STRINGS = re.compile(b"(%b)" % STRING)
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
 _NOT_A_NUMBER = re.compile(STRING + rb"|(NaN|Infinity)")
 #: Ruby cuts an exponent off at 19,999, so a float long enough to need more becomes Infinity or zero.
@@ -86,7 +86,9 @@ def _respell(text: bytes, colons: int) -> bytes:
     """Drops spaces and needless escapes. `colons` is how many the decoded value has when written again."""
     text = msgspec.json.format(text, indent=-1)
     if b"\\u" in text or b"\\/" in text:
-        text = _STRINGS.sub(lambda string: _encode(_decode(string[0])), text)
+        parts = _STRINGS.split(text)
+        parts[1::2] = map(_encode, _decode(b"[%b]" % b",".join(parts[1::2])))
+        text = b"".join(parts)
     if text.count(b":") != colons:
         raise ValueError("has an object with the same key twice, which workers read in different ways")
     if len(text) > _MOST_FLOAT_DIGITS and _has_long_float(text):
