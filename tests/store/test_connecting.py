@@ -214,3 +214,31 @@ async def test_a_replica_that_is_away_holds_up_one_write_and_a_planned_failover_
             acknowledged.append(entry(number))
     await failover
     assert set(acknowledged) <= set(redis.primary.queue("q"))
+
+
+@pytest.mark.parametrize(
+    ("views", "enough"),
+    [
+        (["same", "same", "dead"], True),
+        (["same", "same", "other"], False),
+        (["same", "dead", "dead"], False),
+    ],
+)
+async def test_fewer_replicas_do_only_if_most_sentinels_answer_and_none_names_another_primary(
+    redis, node, open_store, tmp_path, exits, views, enough
+):
+    ports = []
+    for number, view in enumerate(views):
+        # With nothing in common to watch, the one that differs cannot be put right by the others.
+        named = node() if view == "other" else redis
+        sentinel = Sentinel(tmp_path / str(number), [f"monitor {NAME} 127.0.0.1 {named.port} 9"])
+        exits.callback(sentinel.kill)
+        ports.append(sentinel.port)
+        if view == "dead":
+            sentinel.kill()
+    hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
+    server = (await open_store(f"redis+sentinel://{hosts}/{NAME}")).server
+    connection = await server.connect()
+    await connection.disconnect()
+    assert await server.make_do_with(connection, 1) is enough
+    assert not await server.make_do_with(connection, 0)
