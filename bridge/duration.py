@@ -18,3 +18,8 @@ def parse_duration(value: object) -> float:
     if not 0 <= value <= TEN_YEARS:
         raise ValueError("must be a duration from zero to 10 years")
     return float(value)
+
+
+def milliseconds(seconds: float) -> int:
+    """Never zero, which Redis takes as no time limit or refuses."""
+    return max(1, round(seconds * 1000))

@@ -45,7 +45,7 @@ def escape_controls(text: str) -> str:
 
 def configure_logging() -> None:
     # Neither format shows these, and a failing target means a line for every job.
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = logging.logAsyncioTasks = False
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging._srcfile = None
     handler = logging.StreamHandler()
     handler.setFormatter(_TerminalFormatter() if sys.stderr.isatty() else _JSONFormatter())

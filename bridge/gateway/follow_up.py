@@ -8,8 +8,8 @@ from bridge.duration import parse_duration
 from bridge.errors import Problem, RedisUnavailableError
 from bridge.gateway.auth import Caller
 from bridge.job import Answer, Result
+from bridge.store.lease import read_token
 from bridge.store.tracking import JobStatus, Tracking
-from bridge.store.turns import read_token
 from bridge.store.upkeep import Upkeep
 
 MAX_WAIT = 60.0

@@ -12,7 +12,8 @@ import msgspec
 from bridge.errors import AttemptError, UnexpectedResultError
 from bridge.job import SUCCESS, Answer, Job, Result
 from bridge.policy import MAX_LAPSES, Action, Outcome, Policy, asked_delay
-from bridge.store.turns import Lane, Lease, Settlement, Turn, hand_back
+from bridge.store.lease import Lane, Lease, Settlement, hand_back
+from bridge.store.turns import Turn
 from bridge.tally import RouteTally
 from bridge.worker.breaker import Breaker
 from bridge.worker.hooks import HookCaller, raise_if_cancelled

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from bridge.alarm import Alarm
 from bridge.errors import RedisUnavailableError
+from bridge.store.lease import Lane, Lease, hand_back
 from bridge.store.news import News, watch_queue
 from bridge.store.store import Store
-from bridge.store.turns import TURN_JOBS, Lane, Lease, Turn, Turns, hand_back
+from bridge.store.turns import TURN_JOBS, Turn, Turns
 from bridge.worker.attempts import Attempts
 
 #: A lane takes no more jobs while it holds this much, whatever its concurrency.

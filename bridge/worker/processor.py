@@ -15,8 +15,8 @@ from bridge.config.load import build_config
 from bridge.errors import RedisUnavailableError, suggest
 from bridge.job import Job
 from bridge.policy import MoveTo, Policy, named_duration
+from bridge.store.lease import Lane
 from bridge.store.store import Store
-from bridge.store.turns import Lane
 from bridge.store.upkeep import Upkeep
 from bridge.worker.attempts import Attempts, Deliver
 from bridge.worker.consumer import Consumer

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 from bridge.config.model import Config, Route
 from bridge.errors import ConfigError
 from bridge.job import Answer, Job
-from bridge.store.turns import Lane
+from bridge.store.lease import Lane
 from bridge.store.upkeep import Upkeep
 from bridge.worker.consumer import Consumer
 from bridge.worker.processor import Processor

@@ -9,9 +9,10 @@ import pytest
 from bridge.errors import RedisUnavailableError
 from bridge.job import Answer, Result
 from bridge.policy import Action, Outcome
+from bridge.store.lease import Lane, Settlement
 from bridge.store.link import RefusedError
 from bridge.store.store import MAX_WAITING
-from bridge.store.turns import Lane, Settlement, Turns
+from bridge.store.turns import Turns
 from bridge.store.writer import WRONG_TYPE, Run, Writer
 from tests.harness.waiting import holds_for, until
 from tests.store.jobs import carries_a_job, delivered, entry, post, processed, write

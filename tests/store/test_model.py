@@ -22,9 +22,10 @@ from bridge.config.load import build_config
 from bridge.errors import RedisUnavailableError
 from bridge.job import Answer
 from bridge.policy import Action, Outcome
+from bridge.store.lease import Lane, Settlement, hand_back
 from bridge.store.script import Script
 from bridge.store.store import Store
-from bridge.store.turns import Lane, Settlement, Turns, hand_back
+from bridge.store.turns import Turns
 from bridge.store.writer import CONFLICT, FULL, Run, Writer
 from tests.store.jobs import entry
 from tests.store.proxy import Drop

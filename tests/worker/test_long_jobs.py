@@ -98,6 +98,14 @@ def test_a_result_may_come_before_the_answer_pending(route):
     assert len(route.deliveries) == len(route.failed()) == 1
 
 
+@with_options(pending_timeout="1h", retry=False, finished={"queue": "{name}.done"})
+def test_a_result_that_was_taken_counts_though_the_request_then_fails(route):
+    route.answer = lambda delivery: call(route, delivery, "success") and FAILED
+    route.push(entry())
+    route.drain()
+    assert (route.redis.queue(f"{route.name}.done"), route.failed()) == ([entry()], [])
+
+
 @with_options(pending_timeout="1h")
 def test_only_the_token_of_the_current_attempt_counts(route):
     route.says(FAILED, PENDING)

@@ -36,6 +36,11 @@ local function settle(queue, outcome)
     return
   end
   if outcome.park then return park(outcome) end
+  if outcome.yields and call('HGET', notes, lease) then
+    -- The worker was told that its result counts, and then its request failed.
+    lost_leases[#lost_leases + 1] = lease
+    return call('ZADD', leased, 0, lease)
+  end
   -- Whatever may fail comes before the job is let go, since an error undoes nothing.
   if outcome.list then
     call('RPUSH', resque .. outcome.list, ARGV[outcome.entry + 3])

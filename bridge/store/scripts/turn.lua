@@ -27,7 +27,7 @@ if route then
   -- Each process takes an equal share. Otherwise the first would refill every place that it frees.
   local consumers = route_key('consumers', route)
   if params.leaving then
-    if call('ZREM', consumers, params.consumer) == 1 and call('EXISTS', consumers) == 1 then
+    if call('ZREM', consumers, params.consumer) + freed > 0 and call('EXISTS', consumers) == 1 then
       announce('route:' .. route)
     end
   elseif params.present then
