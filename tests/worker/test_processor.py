@@ -176,7 +176,9 @@ async def test_without_reraise_even_odd_exceptions_only_bury_the_job(redis):
         asyncio.CancelledError(),
         ExceptionGroup("both", [OSError()]),
     ]
-    async with Processor(redis.url, reraise=False) as processor:
+    async with Processor(
+        redis.url, reraise=False, logger=logging.Logger("quiet", logging.CRITICAL)
+    ) as processor:
         for error in errors:
             redis.push("jobs", entry())
             assert await processor.process_next_job("jobs", as_async(raising(error)))

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterator
 
 import grpc
 
@@ -26,6 +27,7 @@ _OUTAGES = frozenset(
 _OPTIONS = (
     ("grpc.lb_policy_name", "round_robin"),
     ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_channelz", 0),
     ("grpc.service_config_disable_resolution", 1),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
@@ -42,6 +44,19 @@ _CHANNEL_LIFE = 30.0
 _FAILING_CHANNEL_LIFE = 2.0
 #: RESOURCE_EXHAUSTED for a message over a size limit is this job's fault alone.
 _TOO_LARGE = re.compile(r"larger than max|metadata size exceeds")
+
+
+class _Metadata(grpc.aio.Metadata):
+    """Pairs that are only ever iterated. grpcio would first copy a tuple of them into a dict of lists."""
+
+    def __init__(self, pairs: list[tuple[str, str]]) -> None:
+        self._pairs = pairs
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        return iter(self._pairs)
+
+    def __len__(self) -> int:
+        return len(self._pairs)
 
 
 class _Channel:
@@ -95,7 +110,7 @@ class GrpcTarget:
         channel.calls += 1
         try:
             response = await channel.perform(
-                request, timeout=self._timeout, metadata=(*metadata, *self._headers.fixed)
+                request, timeout=self._timeout, metadata=_Metadata(metadata + self._headers.fixed)
             )
         except grpc.aio.AioRpcError as error:
             code, details = error.code(), error.details() or ""

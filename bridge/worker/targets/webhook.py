@@ -85,8 +85,9 @@ class WebhookTarget:
             # With no buffer, the status arrives even if the body never does.
             async with request.streamed_read_buffer_limit(0).build_streamed() as response:
                 status = response.status
-                empty = status == 204 or _header(response, "content-length") == "0"
-                body = b"" if empty else await _read_body(response)
+                stated = "0" if status == 204 else _header(response, "content-length")
+                length = min(int(stated), _REPLY_BYTES) if stated and stated.isdigit() else _REPLY_BYTES
+                body = await _read_body(response, length) if length else b""
         except (ConnectError, ConnectTimeoutError) as error:
             return Answer(Result.FAILED, f"no connection: {_cause(error)}", outage=True)
         except RequestTimeoutError:
@@ -110,14 +111,24 @@ def _header(response: Response, name: str) -> str | None:
         return "(not ASCII)"
 
 
-async def _read_body(response: Response) -> bytes:
-    body = b""
-    with contextlib.suppress(TimeoutError, PyreqwestError):
-        async with asyncio.timeout(_REPLY_TIME):
-            reader = response.body_reader
-            while len(body) < _REPLY_BYTES and (chunk := await reader.read_chunk()) is not None:
-                body += chunk
-    return body[:_REPLY_BYTES]
+async def _read_body(response: Response, length: int) -> bytes:
+    """Up to `length` bytes: as many as come in time."""
+    body = bytearray()
+
+    async def read() -> None:
+        reader = response.body_reader
+        try:
+            while len(body) < length and (chunk := await reader.read_chunk()) is not None:
+                body.extend(chunk)
+        except PyreqwestError:
+            return
+
+    # A body mostly comes with its status. It is then read at once, and needs no timer.
+    reading = asyncio.Task(read(), loop=asyncio.get_running_loop(), eager_start=True)
+    if not reading.done():
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(reading, _REPLY_TIME)
+    return bytes(body[:length])
 
 
 def _cause(error: Exception) -> str:
