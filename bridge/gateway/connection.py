@@ -1,22 +1,14 @@
-"""One HTTP connection: uvicorn's protocol, with limits that it lacks and a short cut for submitting.
+"""One HTTP connection: uvicorn's protocol, with the limits on size and time that it lacks."""
 
-An ordinary submission skips ASGI, whose task and messages cost more than the job itself. Anything
-else (chunks, Expect, pipelining, a refused token) takes uvicorn's own path to the same three steps.
-"""
-
-import asyncio
 import math
 from time import monotonic
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from bridge.errors import Problem
-from bridge.gateway.auth import Caller
-from bridge.gateway.http import BATCH, SINGLE, HttpGateway
-from bridge.gateway.submission import Submission
-from bridge.gateway.web import UNEXPECTED, problem_response
+from bridge.gateway.web import problem_response
 
 HEAD_BYTES = 16 << 10
 HEAD_TIME = 10.0
@@ -25,38 +17,16 @@ BODY_TIME = 30.0
 IDLE_TIME = 95.0
 MOST_PIPELINED = 128
 
-_IS_BATCH = {SINGLE.encode(): False, BATCH.encode(): True}
-_ACCEPTED = (
-    b"HTTP/1.1 202 Accepted\r\ndate: %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n%b"
-)
-_CLOSE = b"connection: close\r\n"
+CLOSE = b"connection: close\r\n"
 _HEAD_TOO_LARGE = Problem(431, f"the request line and headers may have at most {HEAD_BYTES:,} bytes")
 _NOT_HTTP = Problem(400, "the request is not valid HTTP/1.1")
 _TOO_SLOW = Problem(408, "the request was sent too slowly")
 _TOO_MANY = Problem(429, f"at most {MOST_PIPELINED} pipelined requests may wait on one connection")
 
 
-class _Shortcut:
-    """Stands where uvicorn keeps its request cycle, so that its pipelining and shutdown wait for us."""
-
-    __slots__ = ("batch", "body", "caller", "disconnected", "headers", "keep_alive", "response_complete")
-    message_event: ClassVar = asyncio.Event()
-    response_started: ClassVar = False
-
-    def __init__(self, caller: Caller, headers: dict[bytes, bytes], batch: bool) -> None:
-        self.caller = caller
-        self.headers = headers
-        self.batch = batch
-        self.body: list[bytes] = []
-        self.keep_alive = True
-        self.response_complete = False
-
-
 class Connection(HttpToolsProtocol):
-    def __init__(self, gateway: HttpGateway | None, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._gateway = gateway
-        self._shortcut: _Shortcut | None = None
         self._expires_at = monotonic() + IDLE_TIME
         self._unread_since = math.inf
         self._receiving = False
@@ -141,9 +111,11 @@ class Connection(HttpToolsProtocol):
         self._unparsed = 0
         if self._head_bytes + len(self.url) > HEAD_BYTES:
             self._stop_parsing(_HEAD_TOO_LARGE)
-        if (batch := _IS_BATCH.get(self.url)) is not None and self._take_shortcut(batch):
-            self._in_body = True
-        elif len(self.pipeline) >= MOST_PIPELINED:
+        self._take()
+
+    def _take(self) -> None:
+        """Starts on the request whose head has come."""
+        if len(self.pipeline) >= MOST_PIPELINED:
             self._stop_parsing(_TOO_MANY)
         elif self.parser.should_upgrade():
             self._drop_upgrade()
@@ -182,35 +154,9 @@ class Connection(HttpToolsProtocol):
         # send it, so we close. Any other is still sending, and closing would cost it the answer.
         self._keep_alive, self.cycle.keep_alive = self.cycle.keep_alive, not self.expect_100_continue
 
-    def _take_shortcut(self, batch: bool) -> bool:
-        headers, parser = dict(self.headers), self.parser
-        if not (
-            self._gateway
-            and (self.cycle is None or self.cycle.response_complete)
-            and len(headers) == len(self.headers)
-            and b"content-length" in headers
-            and b"host" in headers
-            and b"expect" not in headers
-            and b"upgrade" not in headers
-            and parser.get_method() == b"POST"
-            and parser.get_http_version() == "1.1"
-            and not self.flow.write_paused
-        ):
-            return False
-        try:
-            shortcut = _Shortcut(self._gateway.open(headers), headers, batch)
-        except Problem:
-            return False
-        shortcut.keep_alive = parser.should_keep_alive()
-        self._shortcut = self.cycle = shortcut  # type: ignore[assignment]
-        return True
-
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
-        if self._shortcut:
-            self._shortcut.body.append(body)
-        else:
-            super().on_body(body)
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
         if self._head_without_upgrade:
@@ -218,52 +164,15 @@ class Connection(HttpToolsProtocol):
         self._receiving = self._in_body = False
         self._unparsed = 0
         self._expires_at = math.inf
-        shortcut, self._shortcut = self._shortcut, None
-        if shortcut is None:
-            self._complete_asgi()
-            return
-        assert self._gateway
-        body = b"".join(shortcut.body)
-        shortcut.body.clear()
-        try:
-            submission = self._gateway.submit(shortcut.caller, shortcut.headers, body, shortcut.batch)
-        except Exception as error:
-            self._fail(shortcut, error)
-        else:
-            submission.written.add_done_callback(lambda _: self._answer(shortcut, submission))
+        self._complete()
 
-    def _complete_asgi(self) -> None:
+    def _complete(self) -> None:
         self.cycle.keep_alive = self._keep_alive
         super().on_message_complete()
         if self.cycle.response_complete:
             self._expires_at = monotonic() + IDLE_TIME
             if not self._keep_alive:
                 self.transport.close()
-
-    def _answer(self, shortcut: _Shortcut, submission: Submission) -> None:
-        try:
-            body = HttpGateway.render(submission, submission.receipts())
-        except Exception as error:
-            self._fail(shortcut, error)
-        else:
-            date = self.server_state.default_headers[0][1]
-            self._finish(
-                shortcut, _ACCEPTED % (date, len(body), b"" if shortcut.keep_alive else _CLOSE, body)
-            )
-
-    def _fail(self, shortcut: _Shortcut, error: Exception) -> None:
-        if not isinstance(error, Problem):
-            self.logger.error("a submission failed", exc_info=error)
-            error = UNEXPECTED
-        self._finish(shortcut, self._serialize(error, shortcut.keep_alive))
-
-    def _finish(self, shortcut: _Shortcut, reply: bytes) -> None:
-        shortcut.response_complete = True
-        if not self.transport.is_closing():
-            self.transport.write(reply)
-            if not shortcut.keep_alive:
-                self.transport.close()
-            self.on_response_complete()
 
     def on_response_complete(self) -> None:
         self._running = None
@@ -317,6 +226,6 @@ class Connection(HttpToolsProtocol):
         return b"%b%b%b\r\n%b" % (
             STATUS_LINE[problem.status],
             b"".join(b"%b: %b\r\n" % header for header in headers),
-            b"" if keep_alive else _CLOSE,
+            b"" if keep_alive else CLOSE,
             bytes(response.body),
         )

@@ -46,7 +46,7 @@ _read_report = json_reader(_Report, '{"result": "success"}')
 
 
 class HttpGateway:
-    """Submitting comes in three steps, so that connection.py can take them without ASGI."""
+    """Submitting comes in three steps, so that shortcut.py can take them without ASGI."""
 
     def __init__(self, auth: Auth, admission: Admission, follow_up: FollowUp) -> None:
         self._auth = auth

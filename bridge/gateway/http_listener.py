@@ -16,6 +16,7 @@ from bridge.config.model import ServerTLS
 from bridge.errors import ConfigError, StartupError
 from bridge.gateway.connection import Connection
 from bridge.gateway.http import HttpGateway
+from bridge.gateway.shortcut import GatewayConnection
 
 
 class HttpListener:
@@ -26,7 +27,7 @@ class HttpListener:
         context = tls_context(tls) if tls else None
         config = uvicorn.Config(
             app,
-            http=partial(Connection, gateway),  # type: ignore[arg-type]
+            http=partial(GatewayConnection, gateway) if gateway else Connection,  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             interface="asgi3",

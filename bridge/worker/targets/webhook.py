@@ -119,7 +119,7 @@ async def _read_body(response: Response, length: int) -> bytes:
         reader = response.body_reader
         try:
             while len(body) < length and (chunk := await reader.read_chunk()) is not None:
-                body.extend(chunk)
+                body.extend(memoryview(chunk))
         except PyreqwestError:
             return
 
