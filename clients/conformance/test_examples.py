@@ -15,8 +15,9 @@ import pytest
 from bridge.v1.worker_pb2 import PerformRequest
 from bridge.v1.worker_pb2_grpc import WorkerServiceStub
 
-from .harness import ARGS, SECRET, TOKEN, Bridge
+from .harness import ARGS, SECRET, TOKEN, Bridge, eventually, running
 from .programs import CLIENTS, HELPERS, PRODUCERS, SCHEMES, WORKERS, python
+from .relay import Relay
 
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 RAILS_ENTRY = """
@@ -103,6 +104,9 @@ def check_helper(bridge, outcome):
         "kwargs": {"size": {"w": 3}},
     }
 
+    bridge.redis.rpush("resque:queue:remote", '{"class":"Long","bridge":{"id":"%s"}}' % (id := "0" * 32))
+    assert bridge.worker_said(f"pending {id} ")
+
     bridge.redis.rpush("resque:queue:remote", b"\xff\x00raw")
     assert bridge.worker_said("raw ") == b"\xff\x00raw".hex()
 
@@ -127,6 +131,35 @@ def test_a_worker_does_not_start_without_a_secret(kind):
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=30)
     assert done.returncode != 0
     assert "secret" in done.stderr.lower()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ["[print('working'), throw new Exception()]", "[ini_set('memory_limit', '8M'), range(0, 1e7)]", "exit"],
+    ids=["printing", "fatal", "exit"],
+)
+def test_a_php_handler_that_dies_is_no_success(stack, tmp_path, fault):
+    bridge, script = Bridge(stack, tmp_path, "http"), tmp_path / "worker.php"
+    script.write_text((CLIENTS / "php/worker.php").read_text().replace("=> $args,", f"=> {fault},"))
+    # With no php.ini, as in PHP's own images, errors are printed into the reply.
+    command = ["php", "-n", "-S", f"127.0.0.1:{bridge.worker_port}", script]
+    stack.enter_context(running(command, [bridge.worker_port], env=os.environ | {"WORKER_SECRET": SECRET}))
+    assert bridge.ending(bridge.submit("Echo", max_attempts=1))["state"] == "buried"
+
+
+def test_curl_goes_on_with_heartbeats_after_one_is_lost(stack, tmp_path):
+    bridge = Bridge(stack, tmp_path, "http")
+    bridge.start_worker(("python", "http"))
+    relay = stack.enter_context(Relay(bridge.ports["http"]))
+    token = bridge.worker_said(f"pending {bridge.submit('Long')} ")
+    settings = {"BRIDGE_URL": f"http://127.0.0.1:{relay.port}", "DELIVERY_TOKEN": token}
+    environment = os.environ | settings | {"HEARTBEAT_SECONDS": "0.1"}
+    with running([CLIENTS / "curl/long-job.sh", "cat"], env=environment, stdin=subprocess.PIPE):
+        eventually(lambda: relay.requests() >= 2)
+        relay.lose = b"HTTP"
+        eventually(lambda: not relay.lose)
+        before = relay.requests()
+        eventually(lambda: relay.requests() > before + 1, 15)
 
 
 def test_curl_ends_a_long_job_with_its_commands_result(stack, tmp_path):

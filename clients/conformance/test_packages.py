@@ -11,6 +11,7 @@ import trustme
 
 from .harness import ARGS, Bridge, Driver, eventually, free_port
 from .programs import DRIVERS
+from .proxy import LimitingProxy
 from .relay import Relay
 
 QUEUE_LIMIT = 3000
@@ -171,6 +172,22 @@ def test_jobs_are_looked_up_cancelled_and_finished_later(bridge, connect):
         assert client.fail(token, error, "out of paper", **options) is None
         eventually(lambda id=id, state=state: client.get_job(id)["state"] == state)
         assert "out of paper" in client.get_job(id)["error"]
+
+
+def test_a_wait_longer_than_retry_for_survives_a_lost_reply(bridge, relay, connect):
+    client = connect(retry_for=1)
+    id = bridge.submit("Echo", delay=3)
+    relay.lose = id.encode()
+    assert client.get_job(id, wait=30).get("state") == "succeeded"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in DRIVERS if kind[1] == "http"], ids="-".join)
+def test_a_proxy_with_a_smaller_limit_fails_only_the_job_that_is_past_it(bridge, stack, connect):
+    proxy = stack.enter_context(LimitingProxy(bridge.url("http"), 100_000))
+    calls = [job("x" * 200_000), *(job(number, "x" * 10_000) for number in range(40))]
+    answers = connect(proxy.port).together(calls)
+    assert [answer.get("status") for answer in answers] == [413] + [None] * 40
+    assert sorted(args[0] for args in written(bridge)) == list(range(40))
 
 
 @pytest.fixture(scope="module")

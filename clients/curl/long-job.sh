@@ -11,7 +11,7 @@ post() {
 
 # If the attempt is already over, this fails and the command does not run.
 post heartbeat
-(while sleep "${HEARTBEAT_SECONDS:-10}" && kill -0 $$ && post heartbeat; do :; done) >/dev/null 2>&1 &
+(while sleep "${HEARTBEAT_SECONDS:-10}" && kill -0 $$; do post heartbeat || :; done) >/dev/null 2>&1 &
 trap 'kill $! 2>/dev/null || :' EXIT
 
 if "$@"; then

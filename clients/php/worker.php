@@ -2,6 +2,10 @@
 // WORKER_SECRET=whsec_… php -S 127.0.0.1:9000 worker.php   (or behind any web server)
 declare(strict_types=1);
 
+// Otherwise a fatal error, an `exit` or any printed text could answer 200, and the job would count as done.
+http_response_code(500);
+ob_start();
+
 const MAX_BYTES = 4 * 1024 * 1024;
 
 class Abort extends Exception {}
@@ -28,6 +32,7 @@ function is_signed(string $key, string $body): bool
 
 function answer(int $status, mixed $body): never
 {
+    ob_clean();
     http_response_code($status);
     header('Content-Type: application/json');
     exit(json_encode($body, JSON_PRESERVE_ZERO_FRACTION | JSON_INVALID_UTF8_SUBSTITUTE));

@@ -63,6 +63,10 @@ class Batcher:
             for index, (call, answer) in enumerate(zip(calls, answers, strict=True)):
                 _settle(call, _alone(answer, index) if isinstance(answer, BridgeError) else answer)
         except Exception as error:
+            # A proxy may have a smaller limit than the bridge's.
+            if isinstance(error, BridgeError) and error.status == 413 and (half := len(calls) // 2):
+                await asyncio.gather(self._send(calls[:half]), self._send(calls[half:]))
+                return
             for call in calls:
                 _settle(call, error)
 

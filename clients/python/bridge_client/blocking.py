@@ -57,8 +57,8 @@ class Client:
     def __init__(self, url: str, **options: Unpack[_Options]) -> None:
         self._make = functools.partial(AsyncClient, url, **options)
         self._make()  # Bad options are refused here, not at the first call.
-        self._lock = threading.Lock()
-        # By process id, since a thread does not survive the fork of a preloading server.
+        # By process id, since a fork keeps no other thread, and a lock that one held stays locked.
+        self._locks: dict[int, threading.Lock] = {}
         self._backgrounds: dict[int, _Background] = {}
         self._closed = False
 
@@ -83,6 +83,10 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def _lock(self) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _background(self) -> _Background:
         if self._closed:

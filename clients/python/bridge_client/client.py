@@ -67,7 +67,7 @@ class AsyncClient:
             return max(0, until - time.monotonic())
 
         while True:
-            status = await self._retry(lambda: self._transport.get_job(id, min(left(), MAX_WAIT)))
+            status = await self._retry(lambda: self._transport.get_job(id, min(left(), MAX_WAIT)), until)
             if status.ended or not left():
                 return status
 
@@ -111,16 +111,19 @@ class AsyncClient:
     def _batcher(self) -> Batcher:
         return Batcher(self._transport)
 
-    async def _retry[T](self, request: Callable[[], Awaitable[T]]) -> T:
+    async def _retry[T](self, request: Callable[[], Awaitable[T]], waits_until: float = 0) -> T:
         if self._closed:
             raise RuntimeError("the client is closed")
         deadline, backoff = time.monotonic() + self._retry_for, 0.1
         self._calls += 1
         try:
             while True:
+                sent = time.monotonic()
                 try:
                     return await request()
                 except (UnavailableError, QueueFullError) as error:
+                    # Waiting for a job uses up none of `retry_for`.
+                    deadline += max(0, min(time.monotonic(), waits_until) - sent)
                     pause = max(error.retry_after, backoff) * random.uniform(1, 1.25)
                     if time.monotonic() + pause > deadline:
                         raise

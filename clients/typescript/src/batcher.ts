@@ -73,7 +73,13 @@ export class Batcher {
         else call.reject(refusal(answer, index));
       });
     } catch (error) {
-      for (const call of calls) call.reject(error);
+      // A proxy may have a smaller limit than the bridge's.
+      if (error instanceof BridgeError && error.status === 413 && calls.length > 1) {
+        const half = calls.length >> 1;
+        await Promise.all([this.#dispatch(calls.slice(0, half)), this.#dispatch(calls.slice(half))]);
+      } else {
+        for (const call of calls) call.reject(error);
+      }
     } finally {
       this.#inFlight--;
       if (this.#waiting.length > 0) this.#schedule();

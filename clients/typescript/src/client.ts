@@ -68,7 +68,7 @@ export class Client {
     const until = performance.now() + wait * 1000;
     const left = () => Math.max(0, until - performance.now()) / 1000;
     while (true) {
-      const status = await this.#retry(() => this.#transport.getJob(id, Math.min(left(), MAX_WAIT)));
+      const status = await this.#retry(() => this.#transport.getJob(id, Math.min(left(), MAX_WAIT)), until);
       if (ENDED.has(status.state) || left() === 0) return status;
     }
   }
@@ -105,16 +105,19 @@ export class Client {
     return this.close();
   }
 
-  async #retry<T>(request: () => Promise<T>): Promise<T> {
+  async #retry<T>(request: () => Promise<T>, waitsUntil = 0): Promise<T> {
     if (this.#closing) throw new Error("the client is closed");
-    const deadline = performance.now() + this.#retryFor * 1000;
+    let deadline = performance.now() + this.#retryFor * 1000;
     this.#calls++;
     try {
       for (let backoff = 0.1; ; backoff = Math.min(2 * backoff, 2)) {
+        const sent = performance.now();
         try {
           return await request();
         } catch (error) {
           if (!(error instanceof UnavailableError || error instanceof QueueFullError)) throw error;
+          // Waiting for a job uses up none of `retryFor`.
+          deadline += Math.max(0, Math.min(performance.now(), waitsUntil) - sent);
           const pause = 1000 * Math.max(error.retryAfter ?? 0, backoff) * (1 + Math.random() / 4);
           if (performance.now() + pause > deadline) throw error;
           await sleep(pause);

@@ -2,6 +2,8 @@
 import { InvalidError } from "./errors.js";
 
 const MAX_DEPTH = 64;
+// JSON.stringify writes these as `{}`.
+const OPAQUE = [Promise, Error, RegExp, ArrayBuffer, Blob];
 // Not yet in TypeScript's library declarations.
 const json = JSON as JSON & {
   rawJSON(text: string): object;
@@ -22,7 +24,11 @@ export function parseJson(text: string): unknown {
 export function stringifyJson(value: unknown, pointer = ""): string {
   // A replacer is several times slower, so it is used only when there is a bigint.
   if (!inspect(value, pointer, 1)) return JSON.stringify(value);
-  return JSON.stringify(value, (_key, item) => (typeof item === "bigint" ? json.rawJSON(`${item}`) : item));
+  return JSON.stringify(value, function (key, item) {
+    // Many applications give bigint a toJSON, which has made `item` a string by now.
+    const exact = typeof this[key] === "bigint" ? this[key] : item;
+    return typeof exact === "bigint" ? json.rawJSON(`${exact}`) : exact;
+  });
 }
 
 export function invalid(pointer: string, detail: string): InvalidError {
@@ -56,13 +62,14 @@ function inspect(value: unknown, pointer: string, depth: number): boolean {
 
 function inspectObject(value: object, pointer: string, depth: number): boolean {
   if (json.isRawJSON(value)) return inspect(parseJson(value.rawJSON), pointer, depth);
+  if (value instanceof Date && Number.isNaN(value.getTime())) throw invalid(pointer, "holds an invalid Date");
   if ("toJSON" in value && typeof value.toJSON === "function") return inspect(value.toJSON(), pointer, depth);
   if (depth > MAX_DEPTH) throw invalid(pointer, `is nested more than ${MAX_DEPTH} levels deep, or is circular`);
   let big = false;
   if (Array.isArray(value)) {
     for (const item of value) big = inspect(item, pointer, depth + 1) || big;
-  } else if (Symbol.iterator in value) {
-    throw invalid(pointer, `holds a ${value.constructor.name}; use an array or a plain object`);
+  } else if (Symbol.iterator in value || OPAQUE.some((kind) => value instanceof kind)) {
+    throw invalid(pointer, `holds an instance of ${value.constructor.name}; use an array or a plain object`);
   } else {
     for (const [key, item] of Object.entries(value)) {
       checkText(key, pointer);

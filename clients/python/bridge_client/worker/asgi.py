@@ -69,6 +69,8 @@ def _delivery(headers: Mapping[str, str], body: bytes) -> Delivery:
     match json.loads(body):
         case {"class": str(class_name), "args": list(args)}:
             return Delivery(id, queue, attempt, class_name, args)
+        case {"class": str(class_name), **rest} if "args" not in rest:
+            return Delivery(id, queue, attempt, class_name)
     raise ValueError('the body must have "class" and "args"')
 
 

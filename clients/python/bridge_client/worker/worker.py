@@ -1,7 +1,9 @@
 import asyncio
+import contextvars
 import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from ..errors import InvalidError
@@ -11,6 +13,8 @@ from .delivery import Delivery
 from .signature import decode_secret, signature_fault
 
 type Handler = Callable[[Delivery], object]
+
+MAX_THREADS = 1024
 
 log = logging.getLogger("bridge_client")
 
@@ -34,6 +38,8 @@ class Worker:
             raise ValueError("a worker needs the route's `secret`, or else `allow_unsigned=True`")
         self.max_bytes = max_bytes
         self._handlers: dict[str | None, Handler] = {}
+        # asyncio's own pool has only four threads more than there are cores. These start as needed.
+        self._threads = ThreadPoolExecutor(MAX_THREADS, "bridge-handler")
 
     def handle[H: Handler](self, class_name: str) -> Callable[[H], H]:
         """Decorates a handler, which returns the job's output or PENDING, or raises."""
@@ -62,7 +68,8 @@ class Worker:
         job = replace(unwrap(job), token=headers.get("bridge-token"), traceparent=headers.get("traceparent"))
         try:
             return _conclude(await self._run(job), job)
-        except Exception as error:
+        # Uncaught, one handler's `sys.exit()` would stop a gRPC server with every job in it.
+        except (Exception, SystemExit) as error:
             log.exception("%s %s failed on attempt %d", job.class_name, job.id, job.attempt)
             return raised(error)
 
@@ -73,7 +80,8 @@ class Worker:
             raise LookupError(f"this worker has no handler for {name or 'raw entries'}")
         if inspect.iscoroutinefunction(handler):
             return await handler(job)
-        output = await asyncio.to_thread(handler, job)
+        in_context = contextvars.copy_context().run
+        output = await asyncio.get_running_loop().run_in_executor(self._threads, in_context, handler, job)
         # A lambda or a decorator may hide an async function.
         return await output if inspect.isawaitable(output) else output
 

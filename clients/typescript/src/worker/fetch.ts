@@ -41,7 +41,7 @@ async function read(request: Request, limit: number): Promise<Buffer | undefined
 function decode(body: Buffer, header: Header): Pick<Entry, "className" | "args" | "raw"> | undefined {
   if (header("content-type") === "application/octet-stream") return { className: "", args: [], raw: body };
   try {
-    const { class: className, args } = parseJson(body.toString()) as Record<string, unknown>;
+    const { class: className, args = [] } = parseJson(body.toString()) as Record<string, unknown>;
     return typeof className === "string" && Array.isArray(args) ? { className, args } : undefined;
   } catch {
     return undefined;
