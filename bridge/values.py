@@ -13,7 +13,8 @@ STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 
 _STRINGS = re.compile(b"(%b)" % STRING)
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
-_NOT_A_NUMBER = re.compile(STRING + rb"|(NaN|Infinity)")
+# A string need not close here. Otherwise cut-off text would be scanned again from every quote in it.
+_NOT_A_NUMBER = re.compile(STRING + rb"?|(NaN|Infinity)", re.DOTALL)
 #: Ruby cuts an exponent off at 19,999, so a float long enough to need more becomes Infinity or zero.
 _MOST_FLOAT_DIGITS = 2000
 _DIGITS = bytes.maketrans(b"123456789", b"0" * 9)

@@ -80,3 +80,9 @@ def test_long_digits_in_a_string_or_an_integer_are_no_float():
 
 def test_integers_of_any_size_are_loaded_exactly():
     assert values.load(b"[%b,1.5]" % HUGE) == [10**5000 - 1, 1.5]
+
+
+def test_cut_off_text_full_of_quotes_is_refused_in_one_pass():
+    # Scanning again from every quote would take hours.
+    with pytest.raises(values.NotJSON, match="truncated"):
+        values.clean(b'["' + b'\\"' * 2_000_000, 64)

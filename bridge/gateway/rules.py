@@ -49,11 +49,12 @@ class Rules:
             raise Problem.at(
                 "/class", f"`{excerpt(class_name)}` is not a valid class; use {names.CLASS_RULE}"
             )
-        # Ruby reads ::Mail, Mail:: and Object::Mail as Mail.
-        plain_name = _SAME_IN_RUBY.sub("", class_name)
+        plain_name = _as_resque_reads(class_name)
         if plain_name.startswith(names.RESERVED_PREFIX) or plain_name == names.ACTIVE_JOB_WRAPPER:
             raise Problem.at("/class", f"the class {class_name} is reserved")
-        pattern = self._config.class_pattern(plain_name)
+        # In another language, a dashed name may be a class of its own.
+        named = class_name if class_name in self._config.classes else plain_name
+        pattern = self._config.class_pattern(named) or self._config.class_pattern(class_name)
         job_class = JobClass() if pattern is None else self._config.classes[pattern]
         queue = _valid_queue(job_class.queue if queue is None else queue)
         caller.require_queue(queue)
@@ -77,6 +78,13 @@ class Rules:
 
 def entry_head(class_name: str) -> bytes:
     return b'{"class":%b,"args":' % msgspec.json.encode(class_name)
+
+
+def _as_resque_reads(class_name: str) -> str:
+    """Resque takes send-mail, ::SendMail, SendMail:: and Object::SendMail all for SendMail."""
+    if "-" in class_name:
+        class_name = "".join(word.capitalize() for word in class_name.split("-"))
+    return _SAME_IN_RUBY.sub("", class_name)
 
 
 def _valid_queue(queue: str | None) -> str:

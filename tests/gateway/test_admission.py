@@ -151,7 +151,8 @@ class TestSchema:
         assert not site.written()
 
     @pytest.mark.parametrize(
-        "name", ["Mail::Welcome", "::Mail::Welcome", "Mail::Welcome::", "Object::Mail::Welcome"]
+        "name",
+        ["Mail::Welcome", "::Mail::Welcome", "Mail::Welcome::", "Object::Mail::Welcome", "Mail::-welcome"],
     )
     def test_it_holds_however_ruby_lets_the_class_be_spelled(self, caller, name):
         assert refusal(caller.enqueue, job() | {"class": name}).pointers == ["/args"]
