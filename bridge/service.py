@@ -56,7 +56,7 @@ class Service:
         self.grpc: GrpcListener | None = None
 
         auth = Auth(config, gateway=role != "worker")
-        tracing = self._tracing()
+        self._tracing = tracing = self._start_tracing()
         self.routes = Routes(self._upkeep, tracing) if role != "gateway" else None
         pages: list[BaseRoute] = [*self._health.routes(), Metrics(self.store, auth).route()]
         gateway = None
@@ -107,6 +107,8 @@ class Service:
                 await self._stop_intake()
             for listener in listeners:
                 listener.limit_shutdown(min(max(deadline - time.monotonic(), 1.0), PATIENCE + 0.5))
+        if self._tracing:
+            self._tracing.close()
         self.store.log.info("stopped")
 
     def _on_signal(self) -> None:
@@ -123,7 +125,7 @@ class Service:
         if self.routes:
             self.routes.stop(self._config.shutdown_grace)
         if self.grpc:
-            await self.grpc.health.enter_graceful_shutdown()
+            await self.grpc.health.servicer.enter_graceful_shutdown()
 
     async def _greet_redis(self) -> None:
         try:
@@ -141,7 +143,7 @@ class Service:
             fields["routes"] = ",".join(self._config.routes)
         self.store.log.info("listening", extra={"fields": fields})
 
-    def _tracing(self) -> Tracing | None:
+    def _start_tracing(self) -> Tracing | None:
         asked = ("OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
         disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
         if disabled or os.environ.get(asked[0]) == "none" or not any(map(os.environ.get, asked)):

@@ -1,18 +1,22 @@
 """OpenTelemetry spans. Imported only when the environment asks for them."""
 
+import atexit
 import os
+import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk._configuration import _OTelSDKConfigurator
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from bridge.errors import ConfigError
 from bridge.job import Answer, Job, Result
 
+_FLUSH_TIME = 2.0
 _propagator = TraceContextTextMapPropagator()
 
 
@@ -27,6 +31,14 @@ class Tracing:
         except (RuntimeError, ValueError) as error:
             raise ConfigError(f"an OTEL_ variable is wrong: {error}") from None
         self._tracer = trace.get_tracer("resque-bridge")
+
+    def close(self) -> None:
+        """Sends the last spans. At exit, the SDK would wait half a minute for a collector that hangs."""
+        if isinstance(provider := trace.get_tracer_provider(), TracerProvider):
+            atexit.unregister(provider.shutdown)
+            flushing = threading.Thread(target=provider.shutdown, daemon=True)
+            flushing.start()
+            flushing.join(_FLUSH_TIME)
 
     def enqueuing(self, queue: str, job_id: str, parent: str | None) -> tuple[Span, str | None]:
         """A started span, and the `traceparent` to store with the job."""

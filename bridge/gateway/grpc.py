@@ -1,6 +1,5 @@
 """The gateway over gRPC: messages in, the same admission, messages out."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -10,11 +9,11 @@ from google.protobuf.message import Message
 from bridge.errors import Problem
 from bridge.gateway.admission import Admission
 from bridge.gateway.auth import Auth, Caller
-from bridge.gateway.connection import BODY_TIME
 from bridge.gateway.follow_up import FollowUp
 from bridge.gateway.gathering import Gathering
 from bridge.gateway.grpc_errors import Context, abort
-from bridge.gateway.grpc_messages import fill_receipt, job_request, job_status, parse
+from bridge.gateway.grpc_messages import fill_receipt, job_request, job_status
+from bridge.gateway.grpc_reading import OpenReader, read
 from bridge.gateway.request import (
     check_batch_size,
     refuse_batch_key,
@@ -35,6 +34,7 @@ class GrpcGateway:
         self._admission = admission
         self._follow_up = follow_up
         self._gathering = Gathering()
+        self._open_reader = OpenReader()
 
     def handlers(self) -> dict[str, grpc.RpcMethodHandler[Any, Any]]:
         return {
@@ -56,7 +56,7 @@ class GrpcGateway:
                 caller = self._auth.caller(token and token.encode()) if needs_token else _TOKEN_HOLDER
                 if submits:
                     self._admission.check_open()
-                request = await _read(context, kind)
+                request = await (read if needs_token else self._open_reader.read)(context, kind)
             except Problem as problem:
                 if submits:
                     self._admission.count_refusal(problem)
@@ -118,14 +118,3 @@ class GrpcGateway:
     async def _report_result(self, request: pb.ReportResultRequest, caller: Caller, _: Metadata) -> Message:
         await self._follow_up.report(request.token, answer_from(request))
         return pb.ReportResultResponse()
-
-
-async def _read(context: Context, kind: type[Message]) -> Message:
-    try:
-        async with asyncio.timeout(BODY_TIME):
-            data = await context.read()
-    except TimeoutError:
-        raise Problem(408, "the request was sent too slowly") from None
-    if not isinstance(data, bytes):
-        raise Problem(400, "the call has no message")
-    return parse(data, kind)

@@ -3,54 +3,15 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from bridge.config.fields import Address
 from bridge.config.model import ServerTLS
-from bridge.errors import Problem, StartupError
+from bridge.errors import StartupError
 from bridge.gateway.connection import HEAD_BYTES, HEAD_TIME
 from bridge.gateway.grpc import SERVICE, GrpcGateway
-
-_Response = health_pb2.HealthCheckResponse
-
-
-class _Health(health.aio.HealthServicer):
-    """Answers as /readyz does."""
-
-    def __init__(self, check_ready: Callable[[], Awaitable[None]]) -> None:
-        super().__init__()
-        self._check_ready = check_ready
-        self._watchers = 0
-
-    async def refresh(self) -> None:
-        ready = False
-        with contextlib.suppress(Problem):
-            await self._check_ready()
-            ready = True
-        for service in ("", SERVICE):
-            await self.set(service, _Response.SERVING if ready else _Response.NOT_SERVING)
-
-    async def Check(self, request: Any, context: Any) -> Any:
-        await self.refresh()
-        return await super().Check(request, context)
-
-    async def Watch(self, request: Any, context: Any) -> None:
-        await self.refresh()
-        self._watchers += 1
-        try:
-            await super().Watch(request, context)
-        finally:
-            self._watchers -= 1
-
-    async def keep_watchers_informed(self) -> None:
-        while True:
-            await asyncio.sleep(1)
-            if self._watchers:
-                await self.refresh()
+from bridge.gateway.grpc_standard import Health, reflection_handler
 
 
 class GrpcListener:
@@ -63,7 +24,7 @@ class GrpcListener:
         max_request_bytes: int,
     ) -> None:
         self.address = address
-        self.health = _Health(check_ready)
+        self.health = Health(check_ready)
         self._grace = 0.0
         self._credentials = tls and grpc.ssl_server_credentials(
             [(tls.key.read_pem("tls.key"), tls.cert.read_pem("tls.cert"))],
@@ -80,13 +41,8 @@ class GrpcListener:
             "grpc.max_concurrent_streams": 1000,
         }
         self._server = grpc.aio.server(options=list(options.items()))
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(SERVICE, gateway.handlers())]
-        )
-        health_pb2_grpc.add_HealthServicer_to_server(self.health, self._server)
-        reflection.enable_server_reflection(
-            [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
-        )
+        ours = grpc.method_handlers_generic_handler(SERVICE, gateway.handlers())
+        self._server.add_generic_rpc_handlers([ours, self.health.handler(), reflection_handler()])
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:

@@ -23,7 +23,7 @@ _unparsed.message_type.add(name="Batch").field.add(
 _UnparsedBatch: Any = message_factory.GetMessages([_unparsed])["Batch"]
 
 
-def parse(data: bytes, kind: type[Message]) -> Message:
+def parse[M: Message](data: bytes, kind: type[M]) -> M:
     try:
         if len(data) > SMALL_BODY and kind is pb.EnqueueBatchRequest:
             check_batch_size(len(_UnparsedBatch.FromString(data).jobs))

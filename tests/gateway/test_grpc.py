@@ -11,6 +11,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from bridge.v1 import gateway_pb2 as pb
 from tests.gateway.callers import GrpcCaller, job, refusal
 from tests.harness.service import run_command, to_toml
+from tests.harness.waiting import until
 
 SERVICE = "bridge.v1.GatewayService"
 ENQUEUE = f"/{SERVICE}/Enqueue"
@@ -96,3 +97,17 @@ def test_a_second_gateway_on_the_same_port_exits_with_an_error(site, tmp_path, l
     result = run_command("serve", "--role", "gateway", cwd=tmp_path)
     assert result.returncode == 1
     assert f"on {taken}" in result.stderr.splitlines()[-1]
+
+
+def test_stalled_calls_without_a_token_are_ended_and_shut_nobody_out(stranger):
+    stall = threading.Event()
+    heartbeat = stranger.channel.stream_unary(f"/{SERVICE}/Heartbeat")
+    calls = [heartbeat.future(iter(stall.wait, True)) for _ in range(40)]
+    until(lambda: sum(call.done() for call in calls) == 8)
+    prompt = stranger.channel.unary_unary(f"/{SERVICE}/Heartbeat")
+    assert refusal(stranger.call, prompt, b"").status == 410
+    stall.set()
+    assert (
+        refusal(stranger.call, prompt, pb.HeartbeatRequest(token="x" * 70_000).SerializeToString()).status
+        == 413
+    )
