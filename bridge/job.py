@@ -157,6 +157,11 @@ def _apply_marks(job: Job, text: msgspec.Raw) -> None:
     job.tracked = marks.track
 
 
+def claims_tracking(entry: bytes) -> bool:
+    """Whether we, or the store's look at its end, would take the entry for a tracked job."""
+    return entry[-58:].startswith(b'"track":true,"id":"') or read_job(entry, "", "", 1).tracked
+
+
 def with_marks(entry: bytes, marks: Marks | None) -> bytes:
     """A JSON object with its `bridge` key replaced, or removed. The other values keep their text."""
     if marks is None and b'"bridge"' not in entry:

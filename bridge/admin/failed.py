@@ -14,7 +14,7 @@ from bridge.admin.failed_filter import Filter, Matcher
 from bridge.errors import Problem, RedisUnavailableError, excerpt, suggest
 from bridge.gateway.request import json_reader
 from bridge.gateway.web import json_response, read_body
-from bridge.store import failed
+from bridge.store import failed, failed_changes
 from bridge.store.failed_entry import FailedEntry, parse_time
 from bridge.store.store import Store
 
@@ -102,7 +102,7 @@ class FailedApi:
 
     async def retry_one(self, request: Request) -> Response:
         entry = await self._find(request)
-        if failed.entry_to_retry(self._store, entry) is None:
+        if failed_changes.entry_to_retry(self._store, entry) is None:
             raise Problem(
                 409,
                 "this entry names no queue or holds no job that a worker can read, so it can only be deleted",
@@ -126,7 +126,7 @@ class FailedApi:
         return entry
 
     async def _remove(self, entry: FailedEntry, retry: bool) -> Response:
-        if not await failed.remove_one(self._store, entry, retry):
+        if not await failed_changes.remove_one(self._store, entry, retry):
             raise Problem(409, "the entry changed meanwhile, or its queue's key has the wrong type")
         return Response(status_code=204)
 
@@ -135,7 +135,7 @@ class FailedApi:
         matches = Matcher(bulk, self._store.server.now())
         if matches.is_blank and not bulk.all:
             raise Problem(422, "give a filter, or `all` to act on every failed job")
-        steps = failed.remove_matching(self._store, matches, retry, bulk.dry_run)
+        steps = failed_changes.remove_matching(self._store, matches, retry, bulk.dry_run)
         # Taken now, so that a Redis that is away gives a 503 and not a 200.
         first = await anext(steps)
 

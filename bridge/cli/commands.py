@@ -9,8 +9,16 @@ from cyclopts import App, Parameter
 
 from bridge.cli import operate
 
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("resque-bridge")
+
+
 app = App(
     name="resque-bridge",
+    version=_version,
     help="Submit Resque jobs over HTTP and gRPC, and forward them to workers in any language.",
     default_parameter=Parameter(negative=()),
 )

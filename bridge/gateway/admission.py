@@ -14,7 +14,7 @@ from bridge.gateway.options import apply_options, valid_traceparent
 from bridge.gateway.request import JobRequest, RawRequest, check_batch_size
 from bridge.gateway.rules import Rule, Rules, entry_head
 from bridge.gateway.submission import Receipt, Submission, refuse_or_keep
-from bridge.job import Marks, inner_class
+from bridge.job import Marks, claims_tracking, inner_class
 from bridge.store.store import Store
 from bridge.store.writer import Run, Verdicts, Writer
 
@@ -143,6 +143,10 @@ class Admission:
             raise Problem.at("/raw", "give `raw` or a class with arguments, not both")
         if len(request.raw) > self._config.max_job_bytes:
             raise self._too_large(request.raw, "/raw")
+        if rule.routed and claims_tracking(request.raw):
+            raise Problem.at(
+                "/raw", "a raw entry may not pose as a tracked job, whose record it would change"
+            )
         now = self._store.server.now()
         run = apply_options(request, rule, caller, request.raw, Marks(id=job_id), self._config, now)
         return rule.queue, request.raw, run

@@ -8,23 +8,16 @@ from bridge.duration import parse_duration
 from bridge.errors import Problem, RedisUnavailableError
 from bridge.gateway.auth import Caller
 from bridge.job import Answer, Result
-from bridge.store.lease import read_token
+from bridge.store.lease import Ticket
 from bridge.store.tracking import JobStatus, Tracking
 from bridge.store.upkeep import Upkeep
 
 MAX_WAIT = 60.0
-_OVER = "this attempt is over, or the token is not one of ours"
 
 
 class FollowUp:
     def __init__(self, upkeep: Upkeep) -> None:
         self.tracking = Tracking(upkeep.store, upkeep.news)
-        self._long_routes = {
-            queue: (name, route.pending_timeout)
-            for name, route in upkeep.store.config.routes.items()
-            for queue in route.queues
-            if route.pending_timeout
-        }
 
     async def look_up(self, caller: Caller, job_id: str, wait: object) -> JobStatus:
         try:
@@ -44,30 +37,25 @@ class FollowUp:
             status = await self.tracking.cancel(_checked(job_id), _owner(caller))
         if status is None:
             raise Problem(404, "this token has no such job; only delayed or tracked jobs can be cancelled")
+        if status.state == "queued":
+            raise Problem(409, f"it is too late to cancel the job: no route takes {status.queue} any more")
         if status.state != "cancelled":
             raise Problem(409, f"it is too late to cancel the job: its state is {status.state}")
         return status
 
     async def heartbeat(self, token: str) -> None:
-        _, timeout, queue, lease = self._delivery(token)
-        with _redis():
-            if not await self.tracking.heartbeat(queue, lease, timeout):
-                raise Problem(410, _OVER)
+        await self._record(token, None)
 
     async def report(self, token: str, answer: Answer) -> None:
         if answer.result in (None, Result.PENDING):
             raise Problem.at("/result", "`result` must be success, failed, abort or expired")
-        route, _, queue, lease = self._delivery(token)
-        with _redis():
-            if not await self.tracking.report(route, queue, lease, answer):
-                raise Problem(410, _OVER)
+        await self._record(token, answer)
 
-    def _delivery(self, token: str) -> tuple[str, float, str, str]:
-        try:
-            queue, lease = read_token(token)
-            return (*self._long_routes[queue], queue, lease)
-        except ValueError, KeyError:
-            raise Problem(410, _OVER) from None
+    async def _record(self, token: str, answer: Answer | None) -> None:
+        ticket = Ticket.read(token)
+        with _redis():
+            if not (ticket and await self.tracking.report(ticket, answer)):
+                raise Problem(410, "this attempt is over, or the token is not one of ours")
 
 
 def _owner(caller: Caller) -> str | None:

@@ -8,6 +8,7 @@ from bridge.store.store import Store
 _PAUSE = Script("pause")
 _RETRY_NOW = Script("retry_now")
 _RELEASE = Script("release")
+_UNTRACK = Script("untrack")
 
 
 async def set_paused(store: Store, route: str, paused: bool) -> None:
@@ -33,9 +34,11 @@ async def retry_now(store: Store, route: str, queues: Sequence[str], job_id: str
 
 async def release(store: Store, queue: str) -> tuple[int, int]:
     """Puts held jobs back on their queue. Returns how many, and how many stay under a live lease."""
-    total = 0
-    while True:
-        released, left = await store.run(_RELEASE, {"queue": queue}, confirm=True)
+    total, dealt_with, left = 0, 1, 1
+    while dealt_with and left:
+        dealt_with, released, left = await store.run(_RELEASE, {"queue": queue}, confirm=True)
         total += released
-        if not released or not left:
-            return total, left
+    seen = 0
+    while seen >= 0:
+        seen = await store.run(_UNTRACK, {"queue": queue, "seen": seen}, confirm=True)
+    return total, left

@@ -13,7 +13,7 @@ import msgspec
 
 from bridge import names
 from bridge.job import Job, Marks, read_job, with_marks
-from bridge.store.resque import readable_payload
+from bridge.store.resque import failure_time, readable_payload
 
 _TIME = re.compile(r"(\d{4})[/-](\d\d)[/-](\d\d)[ T](\d\d):(\d\d):(\d\d)(?:\.\d+)? ?(\S*)")
 
@@ -34,14 +34,15 @@ _decode = msgspec.json.Decoder(_Fields).decode
 
 
 class FailedEntry:
-    __slots__ = ("being_removed", "digest", "fields", "list_name", "position")
+    __slots__ = ("_text", "being_removed", "digest", "fields", "list_name", "position")
 
     def __init__(self, list_name: str, position: int, text: bytes) -> None:
         self.list_name = list_name
         self.position = position
         # resque-web blanks an entry, then removes it.
         self.being_removed = not text
-        self.digest = hashlib.sha1(text, usedforsecurity=False).hexdigest()[:16]
+        self.digest = digest_of(text)
+        self._text = text
         try:
             self.fields = _decode(text)
         except ValueError, RecursionError:
@@ -70,6 +71,10 @@ class FailedEntry:
             return msgspec.json.decode(self.fields.backtrace, type=list[str])
         return []
 
+    def marked_as_retried(self, now: float) -> bytes:
+        fields: dict[str, Any] = msgspec.json.decode(self._text, type=dict[str, msgspec.Raw])
+        return msgspec.json.encode(fields | {"retried_at": failure_time(now)})
+
     def entry_to_retry(self, routed: bool, now: float) -> bytes | None:
         """What to push on its queue, or None if it names no queue or holds no job."""
         job, payload = self.job, bytes(self.fields.payload)
@@ -85,6 +90,10 @@ class FailedEntry:
             return with_marks(payload, marks if routed and job.id else None)
         except ValueError, RecursionError:
             return None
+
+
+def digest_of(text: bytes) -> str:
+    return hashlib.sha1(text, usedforsecurity=False).hexdigest()[:16]
 
 
 def parse_time(text: object) -> datetime | None:

@@ -1,13 +1,19 @@
 """A job in hand: where it comes from, its lease, and its outcome until that is stored."""
 
 import base64
+import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import msgspec
 
+from bridge import names
 from bridge.job import Answer, Job
 from bridge.policy import Action, Outcome
+
+_TICKET = re.compile(rf"({names.QUEUE.pattern}) ({names.QUEUE.pattern}) ([0-9]{{1,12}}) ([ -~]{{1,200}})")
 
 
 @dataclass(frozen=True)
@@ -55,11 +61,22 @@ def hand_back(lease: Lease, delay: float = 0.0, answer: Answer = Answer(None)) -
     return Settlement(lease, Outcome(Action.HAND_BACK, "retrying", delay), answer, attempted=False)
 
 
-def make_token(lease: Lease) -> str:
-    return base64.urlsafe_b64encode(f"{lease.job.queue} {lease.key}".encode()).decode().rstrip("=")
+class Ticket(NamedTuple):
+    """What a delivery's token says: all that a gateway needs, even one that does not know the route yet."""
 
+    route: str
+    queue: str
+    #: `pending_timeout`, in milliseconds.
+    timeout: str
+    lease: str
 
-def read_token(token: str) -> tuple[str, str]:
-    """The queue and lease that a delivery's token names. Raises ValueError."""
-    queue, lease = base64.urlsafe_b64decode(token + "==").decode("ascii").split(" ", 1)
-    return queue, lease
+    @property
+    def token(self) -> str:
+        return base64.urlsafe_b64encode(" ".join(self).encode()).decode().rstrip("=")
+
+    @classmethod
+    def read(cls, token: str) -> Self | None:
+        with contextlib.suppress(ValueError):
+            if match := _TICKET.fullmatch(base64.urlsafe_b64decode(token + "==").decode()):
+                return cls(*match.groups())
+        return None

@@ -61,8 +61,8 @@ def encode(settlement: Settlement, store: Store, worker: str) -> tuple[Write, by
         write.id, write.state, write.attempts = job.id, outcome.state, attempts
         if outcome.state != "succeeded" and answer.message:
             write.error = resque.error_text(answer.message)
-        if answer.output:
-            write.output = _as_json(answer.output)
+        if answer.output or settlement.attempted:
+            write.output = _as_json(answer.output) if answer.output else ""
     return write, entry
 
 

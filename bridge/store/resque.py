@@ -59,6 +59,10 @@ def moved_entry(job: Job, to_raw_queue: bool) -> bytes:
     return job.payload if to_raw_queue else readable_payload(job.payload)
 
 
+def failure_time(now: float) -> str:
+    return time.strftime("%Y/%m/%d %H:%M:%S UTC", time.gmtime(now))
+
+
 def failed_entry(job: Job, answer: Answer, worker: str, now: float) -> bytes:
     exception, error = answer.exception, answer.message
     if not _HARMLESS_EXCEPTION.fullmatch(exception):
@@ -66,7 +70,7 @@ def failed_entry(job: Job, answer: Answer, worker: str, now: float) -> bytes:
         exception = _EXCEPTIONS.get(answer.result or Result.PENDING, "Bridge::UnexpectedResult")
     return msgspec.json.encode(
         {
-            "failed_at": time.strftime("%Y/%m/%d %H:%M:%S UTC", time.gmtime(now)),
+            "failed_at": failure_time(now),
             "payload": msgspec.Raw(readable_payload(job.payload)),
             "exception": exception,
             "error": error_text(error),

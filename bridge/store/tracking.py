@@ -6,6 +6,7 @@ import msgspec
 
 from bridge.alarm import Alarm
 from bridge.job import Answer
+from bridge.store.lease import Ticket
 from bridge.store.news import News
 from bridge.store.script import Script
 from bridge.store.store import Store
@@ -62,9 +63,11 @@ class Tracking:
     async def _run(
         self, job_id: str, owner: str | None, watch: bool = False, cancel: bool = False
     ) -> JobStatus | None:
-        params = {"id": job_id, "watch": watch, "cancel": cancel} | (
-            {} if owner is None else {"owner": owner}
-        )
+        params: dict[str, object] = {"id": job_id, "watch": watch, "cancel": cancel}
+        if owner is not None:
+            params["owner"] = owner
+        if cancel:
+            params["routed"] = dict.fromkeys(self._store.routed_queues, True)
         reply = await self._store.run(_LOOK_UP, params, confirm=cancel)
         if reply is None:
             return None
@@ -78,17 +81,7 @@ class Tracking:
             output and msgspec.Raw(output),
         )
 
-    async def heartbeat(self, queue: str, lease: str, timeout: float) -> bool:
-        """False if that attempt is over."""
-        params = {"queue": queue, "lease": lease, "timeout": int(timeout * 1000)}
-        return bool(await self._store.run(_REPORT, params, confirm=True))
-
-    async def report(self, route: str, queue: str, lease: str, answer: Answer) -> bool:
-        """False if that attempt is over."""
-        params = {
-            "route": route,
-            "queue": queue,
-            "lease": lease,
-            "answer": msgspec.json.encode(answer).decode(),
-        }
+    async def report(self, ticket: Ticket, answer: Answer | None) -> bool:
+        """Records a long job's result, or with None its heartbeat. False if that attempt is over."""
+        params = ticket._asdict() | ({"answer": msgspec.json.encode(answer).decode()} if answer else {})
         return bool(await self._store.run(_REPORT, params, confirm=True))

@@ -11,7 +11,7 @@ from bridge import names
 from bridge.duration import milliseconds
 from bridge.job import read_job
 from bridge.store import resque
-from bridge.store.lease import Lane, Lease, Settlement, hand_back, make_token
+from bridge.store.lease import Lane, Lease, Settlement, Ticket
 from bridge.store.link import TIMEOUT, UnansweredError, UnconfirmedError
 from bridge.store.outcomes import Write, encode, is_plain_success
 from bridge.store.script import Script
@@ -54,10 +54,15 @@ class _Params(msgspec.Struct, omit_defaults=True, gc=False):
     in_hand: int
     bytes: int
     id_prefix: str
-    seed: str
+    #: Starts the claim in each of this turn's leases.
+    tag: str
     route: str | None = None
     rate: float | None = None
-    secret: bool = False
+    secret: str | None = None
+    #: The tag of a turn to undo.
+    void: str | None = None
+    #: Leave leases that have run out to their holders.
+    patient: bool = False
     present: bool = False
     leaving: bool = False
     new_first: bool = False
@@ -75,6 +80,9 @@ class Turns:
         self._lane = lane
         self._name = secrets.token_hex(8)
         self._link = store.link()
+        self._void: str | None = None
+        #: Less after a turn that got no answer, in case the link was too slow for it.
+        self._bytes = _TURN_BYTES
         self._timeout = TIMEOUT + store.config.max_job_bytes / _SLOWEST_TRANSFER
 
     def close(self) -> None:
@@ -88,6 +96,7 @@ class Turns:
         *,
         renew: bool = False,
         leaving: bool = False,
+        patient: bool = False,
         new_first: bool = False,
         breaker: str | None = None,
     ) -> Turn:
@@ -106,10 +115,12 @@ class Turns:
             in_hand=0,
             bytes=0,
             id_prefix=names.id_prefix(),
-            seed=secrets.token_hex(16 if lane.pending_timeout else 8),
+            tag=secrets.token_hex(8),
             route=lane.route,
             rate=lane.rate and float(lane.rate),
-            secret=lane.pending_timeout is not None,
+            secret=secrets.token_hex(16) if lane.pending_timeout else None,
+            void=self._void,
+            patient=patient,
             present=renew,
             leaving=leaving,
             new_first=new_first,
@@ -124,7 +135,7 @@ class Turns:
         params.in_hand = len(running) + len(self.outbox) + len(self.blocked)
         # An outcome that waits still has its job in memory.
         free_bytes -= sum(len(waiting.lease.job.payload) for waiting in (*self.outbox, *self.blocked))
-        params.bytes = max(1, min(free_bytes, _TURN_BYTES))
+        params.bytes = max(1, min(free_bytes, self._bytes))
         if free_bytes > 0:
             params.want = max(0, min(want, TURN_JOBS, lane.concurrency - params.in_hand))
         try:
@@ -134,11 +145,13 @@ class Turns:
             if isinstance(error, UnansweredError | UnconfirmedError):
                 for settlement in sent:
                     settlement.resent = True
-            if isinstance(error, UnconfirmedError):
-                # Left alone these leases would lapse, and five lapses bury a job.
-                leases = self._leases(*error.reply[3:5])
-                self.outbox.extend(hand_back(lease) for lease in leases if lease.is_new_attempt)
+                if params.want or not self._void:
+                    self._void = params.tag
+            if isinstance(error, UnansweredError):
+                self._bytes = max(16 << 10, self._bytes // 4)
             raise
+        self._void = None
+        self._bytes = min(_TURN_BYTES, self._bytes + self._bytes // 16 + 1024)
         return self._read(reply, sent)
 
     def _pack(self, params: _Params) -> tuple[list[Settlement], list[bytes]]:
@@ -146,7 +159,7 @@ class Turns:
         entries: list[bytes] = []
         size = 0
         outbox, done = self.outbox, params.done
-        while outbox and len(sent) < TURN_JOBS and size < _TURN_BYTES:
+        while outbox and len(sent) < TURN_JOBS and size < self._bytes:
             settlement = outbox.popleft()
             sent.append(settlement)
             lease = settlement.lease
@@ -188,7 +201,8 @@ class Turns:
             noted = dict(zip(map(bytes.decode, notes[::2]), notes[1::2], strict=True))
             for lease in leases:
                 lease.note = noted.get(lease.key)
-        if self._lane.pending_timeout:
+        if self._lane.route and self._lane.pending_timeout:
+            timeout = str(milliseconds(self._lane.pending_timeout))
             for lease in leases:
-                lease.job.token = make_token(lease)
+                lease.job.token = Ticket(self._lane.route, lease.job.queue, timeout, lease.key).token
         return leases

@@ -63,22 +63,26 @@ class Attempts:
         if job.expires_at is not None and job.expires_at <= now:
             return await self._settle(lease, _EXPIRED, attempted=False)
 
-        if probe := breaker.is_open:
-            if breaker.probing:
+        probe = 0
+        if breaker.is_open:
+            if breaker.until_probe():
                 return hand_back(lease)
             breaker.start_probe()
+            probe = breaker.probes
         try:
             if self.hooks.any:
                 await self.hooks.call("on_job_available", job)
             began = time.monotonic()
             try:
                 returned = await self._deliver(job)
-            except (Exception, asyncio.CancelledError) as error:
+            except KeyboardInterrupt, SystemExit, GeneratorExit:
+                raise
+            except BaseException as error:
                 returned = _raised(error, ours=self._lane.route is not None)
             self._tally.time_attempt(time.monotonic() - began)
         finally:
             if probe:
-                breaker.probing = False
+                breaker.end_probe(probe)
 
         answer = returned if type(returned) is Answer else _returned(returned)
         was_open = breaker.is_open

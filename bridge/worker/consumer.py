@@ -18,6 +18,7 @@ _BYTES_IN_HAND = 64 << 20
 _LONGEST_SLEEP = 5.0
 _PAUSED_SLEEP = 1.0
 _PAUSE_AFTER_ERROR = 0.2
+_PATIENCE = 3.0
 #: How long outcomes get to reach Redis once the attempts have been cut off.
 _LAST_CHANCE = 3.0
 
@@ -43,6 +44,7 @@ class Consumer:
         self._stopping = False
         self._cut_off_at = math.inf
         self._renew_at = 0.0
+        self._patient_until = 0.0
         self._breaker_shown = False
         self._idle = False
 
@@ -111,7 +113,9 @@ class Consumer:
         is_open = breaker.is_open
         between_probes = is_open and breaker.until_probe() > 0
         # After a fault, a turn that takes nothing shows whether claims would get through.
-        recovering = self.error is not None
+        if recovering := self.error is not None:
+            # Others may have been cut off too. They get a moment to renew before we take their jobs.
+            self._patient_until = now + min(self._lane.lease, _PATIENCE)
         if self._stopping or recovering or self._bytes >= _BYTES_IN_HAND:
             most = 0
         elif is_open:
@@ -126,6 +130,7 @@ class Consumer:
             self._running.values(),
             _BYTES_IN_HAND - self._bytes,
             renew=renew,
+            patient=now < self._patient_until,
             leaving=self._stopping,
             new_first=not held_first,
             breaker="open" if is_open and not self._stopping else "closed" if self._breaker_shown else None,
@@ -141,8 +146,10 @@ class Consumer:
         if recovering or self._turns.outbox or turn.stop == "bytes" or len(turn.leases) >= TURN_JOBS:
             return 0.0
         sleep = self._time_to_sleep(turn)
-        # The breaker may have opened during this turn.
-        waits_to_probe = between_probes or (breaker.is_open and not is_open)
+        # The breaker may have opened during this turn, or a probe begun.
+        waits_to_probe = between_probes or (breaker.is_open and (not is_open or bool(turn.leases)))
+        if now < self._patient_until:
+            sleep = min(sleep, self._patient_until - time.monotonic())
         return min(sleep, breaker.until_probe()) if waits_to_probe else sleep
 
     def _time_to_sleep(self, turn: Turn) -> float:

@@ -132,8 +132,9 @@ class Processor(Hooks):
             raise ValueError(f"name at least one queue, with {names.QUEUE_RULE}")
         if not isinstance(concurrency, int) or concurrency < 1:
             raise ValueError("concurrency must be a whole number, 1 or more")
-        if isinstance(finished := self.policy.finished, MoveTo) and finished.queue in queues:
-            raise ValueError(f"`finished` moves jobs to {finished.queue}, so they would run for ever")
+        for option, to in (("finished", self.policy.finished), ("expired", self.policy.expired)):
+            if isinstance(to, MoveTo) and to.queue in queues:
+                raise ValueError(f"`{option}` moves jobs to {to.queue}, so they would run for ever")
         return Lane(queues, concurrency, self._lease)
 
 

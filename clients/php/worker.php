@@ -53,7 +53,7 @@ if (!is_signed($key, $body)) {
 try {
     // Past 64 bits, PHP can keep an integer's digits only in a string.
     $job = json_decode($body, flags: JSON_THROW_ON_ERROR | JSON_BIGINT_AS_STRING);
-    answer(200, perform($job->class, $job->args, (int) $_SERVER['HTTP_BRIDGE_ATTEMPT']));
+    answer(200, perform($job->class, $job->args ?? [], (int) $_SERVER['HTTP_BRIDGE_ATTEMPT']));
 } catch (Throwable $error) {
     header('Bridge-Result: ' . ($error instanceof Abort ? 'abort' : 'failed'));
     $backtrace = explode("\n", $error->getTraceAsString());

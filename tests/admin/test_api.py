@@ -5,6 +5,7 @@ import pytest
 from tests.admin.rig import add_failures, bearer, failure, queued_numbers, running, token
 from tests.harness.ports import free_port
 from tests.harness.waiting import holds_for, until
+from tests.harness.workers import Reply
 
 CALLS = [
     ("GET", "/status"),
@@ -161,3 +162,38 @@ def test_without_redis_the_process_lives_but_is_not_ready(serve, redis):
     assert admin(bridge, "POST", "/failed/retry", json={"all": True}).status_code == 503
     redis.start()
     until(lambda: bridge.http.get("/readyz").status_code == 200)
+
+
+def test_release_leaves_resque_no_job_that_was_cancelled_or_is_done(serve, redis, webhook):
+    routes = {"gone": {"target": webhook.url, "pending_timeout": "1h"}}
+    old, new = serve("gateway", routes=routes, grpc=False), serve(grpc=False)
+
+    def submit(number):
+        request = {"queue": "gone", "class": "A", "args": [number], "track": True}
+        return "/v1/jobs/" + old.http.post("/v1/jobs", json=request).json()["id"]
+
+    webhook.answer = lambda delivery: Reply(headers={"bridge-result": "pending"})
+    worker, done = serve("worker", routes=routes), submit(0)
+    token = webhook.wait_for(1)[0].headers["bridge-token"]
+    assert worker.stop() == 0
+    # This gateway has never heard of the route.
+    assert new.http.post(f"/v1/deliveries/{token}/result", json={"result": "success"}).status_code == 204
+    cancelled, kept = submit(1), submit(2)
+    redis.push("gone", *map(job, range(3, 1200)))
+    assert (old.http.delete(cancelled).status_code, new.http.delete(kept).status_code) == (200, 409)
+
+    assert admin(new, "POST", "/queues/gone/release").json()["released"] == 0
+    assert queued_numbers(redis, "gone") == [*range(2, 1200)]
+    assert [new.http.get(path).json().get("state") for path in (done, cancelled, kept)] == [
+        "succeeded",
+        "cancelled",
+        None,
+    ]
+
+
+def test_a_raw_entry_cannot_take_over_a_tracked_job(serve, redis, webhook):
+    bridge = serve("gateway", raw_queues=["q"], routes={"q": {"target": webhook.url}}, grpc=False)
+    bridge.http.post("/v1/jobs", json={"queue": "q", "class": "A", "track": True})
+    (entry,) = redis.queue("q")
+    for copy in (entry, entry + b" ", b"junk" + entry):
+        assert bridge.http.post("/v1/queues/q/raw", content=copy).status_code == 422

@@ -393,7 +393,7 @@ async def test_a_route_shows_no_process_and_then_an_open_breaker(page, serve, re
     await page.goto(serve("gateway", routes=routes).url)
     await expect(rows(page, "routes").locator(".badge")).to_have_text(["No process"])
     serve("worker", routes=routes)
-    await expect(rows(page, "routes").locator(".badge")).to_have_text(["Breaker open"])
+    await expect(rows(page, "routes").locator(".badge")).to_have_text(["Breaker open", "Retrying"])
 
 
 async def test_jobs_held_for_a_removed_route_can_be_released(page, serve, redis, webhook):

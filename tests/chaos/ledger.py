@@ -65,9 +65,6 @@ class Ledger:
         moved = Counter(map(_serial, map(json.loads, redis.queue("finished"))))
         failed = redis.failed()
         buried = Counter(_serial(entry["payload"]) for entry in failed)
-        abandoned = {
-            _serial(entry["payload"]) for entry in failed if entry["exception"] == "Bridge::LeaseLost"
-        }
         lost = twice = several = wrong = deleted = repeats = unexplained = 0
         for serial, queue in self.submitted.items():
             attempts = self.attempts.get(serial, [])
@@ -81,7 +78,7 @@ class Ledger:
             twice += len(ids - {None}) > 1 or plain[serial] > 1
             several += outcomes > 1
             wrong += bool(moved[serial] and 200 not in statuses)
-            wrong += bool(buried[serial] and 422 not in statuses and serial not in abandoned)
+            wrong += bool(buried[serial] and 422 not in statuses)
             for first, second in pairwise(attempts):
                 if first.status < 500:
                     repeats += 1

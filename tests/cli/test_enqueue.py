@@ -116,6 +116,8 @@ def test_a_file_with_idempotency_keys_can_be_sent_again(enqueue, redis):
 def test_a_run_that_is_cut_short_says_where(redis, tmp_path, cause):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [*COMMAND, "enqueue", "--file", "-"]
+    # A shell's background jobs ignore SIGINT, and children inherit that.
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, cwd=tmp_path, env=environment(), text=True, **pipes) as process:
         print(f"{line(1)}\n" * 1000 + "{}", file=process.stdin, flush=True)
         until(lambda: len(redis.queue("q")) == 1000)

@@ -176,3 +176,10 @@ class TestCancelling:
 
     def test_an_untracked_job_on_its_queue_cannot_be(self, caller):
         assert refusal(caller.cancel, caller.enqueue(job())["id"]).status == 404
+
+
+def test_output_is_the_last_attempt_s_even_if_that_had_none(caller, worker):
+    worker.answer = lambda delivery: Reply(500, b'{"error": "boom"}') if delivery.attempt == 1 else 204
+    job_id = tracked(caller, queue="quick")
+    status = caller.look_up(job_id, wait=20)
+    assert (status["state"], status["attempts"], status["output"]) == ("succeeded", 2, None)

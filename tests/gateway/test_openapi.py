@@ -20,7 +20,7 @@ from bridge.admin.failed import Bulk, FailedJob, FailedPage
 from bridge.config.model import Config
 from bridge.gateway.request import JobRequest
 from bridge.gateway.submission import Receipt
-from bridge.store.failed import Progress
+from bridge.store.failed_changes import Progress
 from bridge.store.overview import QueueStatus, RouteStatus, Status
 from bridge.store.tracking import JobStatus
 from tests.gateway.callers import HttpCaller, Refused, job

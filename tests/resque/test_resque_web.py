@@ -2,10 +2,12 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
 
+from tests.admin.rig import add_failures, bulk, failure, queued_numbers
 from tests.harness.waiting import until
 from tests.harness.workers import Reply
 from tests.resque.ruby import WRAPPER
@@ -137,3 +139,15 @@ def test_the_deepest_entry_that_is_buried_as_it_is_can_be_read_and_retried(resqu
     assert "<code>Deep</code>" in resque("page(input)", failed)
     resque("page(input)", f"{failed}/requeue/0")
     assert webhook.wait_for(2)[1].body == entry
+
+
+@pytest.mark.parametrize("request_", [{"all": True}, {"class": "Odd"}])
+def test_a_bulk_retry_beside_retry_all_loses_no_job(resque, serve, redis, request_):
+    bridge = serve(grpc=False)
+    add_failures(redis, *(failure(n, "Odd" if n % 2 else "Even") for n in range(10_000)))
+    with ThreadPoolExecutor() as pool:
+        retry_all = pool.submit(resque, "Resque::Failure.requeue_all; nil")
+        until(lambda: redis.client.llen("resque:queue:mail"))
+        bulk(bridge, "retry", **request_)
+        retry_all.result()
+    assert set(queued_numbers(redis)) == set(range(10_000))

@@ -25,6 +25,43 @@ def logged(bridge, text):
     return any(text in line["reason"] for line in bridge.logs("Redis error"))
 
 
+def test_a_redis_outage_longer_than_the_lease_repeats_no_running_job(redis, serve, webhook):
+    webhook.answer = lambda delivery: webhook.closing.wait() and 200
+    routes = {"q": {"target": webhook.url, "lease": "3s", "concurrency": 4}}
+    bridges = [serve("worker", routes=routes), serve("worker", routes=routes)]
+    until(lambda: redis.client.zcard(OWN + "consumers:q") == 2)
+    redis.push("q", entry(1))
+    webhook.wait_for(1)
+    for bridge in bridges:
+        # Each in turn is the first to be back, so once it is the one that does not hold the job.
+        redis.client.save()
+        redis.kill()
+        holds_for(lambda: len(webhook.deliveries) == 1, 3.2)
+        (other,) = set(bridges) - {bridge}
+        other.process.send_signal(signal.SIGSTOP)
+        redis.start()
+        holds_for(lambda: len(webhook.deliveries) == 1, 0.8)
+        other.process.send_signal(signal.SIGCONT)
+        holds_for(lambda: len(webhook.deliveries) == 1, 1.5)
+
+
+def test_jobs_that_wait_for_a_retry_count_towards_max_queue_length(redis, serve, webhook):
+    webhook.answer = lambda delivery: 500
+    bridge = serve(max_queue_length=2, routes={"q": {"target": webhook.url, "backoff": {"first": "1h"}}})
+    assert [post(bridge, n).status_code for n in (1, 2)] == [202, 202]
+    until(lambda: redis.client.zcard(OWN + "waiting:q") == 2)
+    assert post(bridge, 3).status_code == 429
+
+
+def test_a_raised_rate_applies_at_once(redis, serve, webhook):
+    redis.push("q", *map(entry, range(5)))
+    slow = serve(routes={"q": {"target": webhook.url, "rate": "1/h"}})
+    webhook.wait_for(1)
+    assert (slow.stop(), len(webhook.deliveries)) == (0, 1)
+    serve(routes={"q": {"target": webhook.url, "rate": "100/s"}})
+    webhook.wait_for(5)
+
+
 def test_work_resumes_after_a_flushed_script_cache_a_restart_and_loading(redis, serve, webhook):
     bridge = serve(routes={"q": {"target": webhook.url}})
     assert carries_a_job(bridge, webhook, 1)
@@ -291,5 +328,8 @@ async def test_a_claim_that_is_not_confirmed_in_time_is_handed_back(redis, open_
     turns = Turns(await open_store(redis.url, replicas=1, max_job_bytes=100), Lane(["q"], 1, 60))
     with pytest.raises(RedisUnavailableError):
         await turns.turn(1, [], 1000)
+    with pytest.raises(RedisUnavailableError):
+        await turns.turn(0, [], 1000)
     turns.close()
-    assert [settlement.outcome.action for settlement in turns.outbox] == [Action.HAND_BACK]
+    (waiting,) = redis.client.zrange(OWN + "waiting:q", 0, -1)
+    assert waiting.split()[1:3] == [b"0", b"0"], "no attempt and no lapse"

@@ -102,13 +102,16 @@ class Machine(RuleBasedStateMachine):
     def in_state(self, *states):
         return [job for job in self.held if job.state in states]
 
+    def backlog(self):
+        return len(self.queue) + len(self.in_state("waiting", "due"))
+
     def make_due(self, name):
         """An hour passes, for one kind of deadline."""
         self.redis.client.zunionstore(OWN + name, {OWN + name: 0})
 
     @rule(batch=st.lists(numbers, min_size=1, max_size=4), atomic=st.booleans(), lose_reply=st.booleans())
     def enqueue(self, batch, atomic, lose_reply):
-        room = max(0, MAX_LENGTH - len(self.queue))
+        room = max(0, MAX_LENGTH - self.backlog())
         verdicts = self.write([Run("q", len(batch))], batch, atomic, lose_reply)
         assert verdicts == dict.fromkeys(range(room, len(batch)), FULL)
         self.queue += [] if atomic and verdicts else batch[:room]
@@ -121,7 +124,7 @@ class Machine(RuleBasedStateMachine):
         if key in self.keys:
             first, first_id = self.keys[key]
             assert verdicts == {0: first_id if first == number else CONFLICT}
-        elif len(self.queue) + delay * len(self.delayed) >= MAX_LENGTH:
+        elif self.backlog() + delay * len(self.delayed) >= MAX_LENGTH:
             assert verdicts == {0: FULL}
         else:
             assert verdicts == {}
@@ -181,7 +184,9 @@ class Machine(RuleBasedStateMachine):
     def claim_and_lose_the_reply(self):
         with self.losing("claim", True), pytest.raises(RedisUnavailableError):
             self.turn(0, 1)
-        self.take_new()
+        self.turn(0)
+        job = self.take_new()
+        job.state, job.attempt = "due", 0
 
     @precondition(lambda self: any(self.in_hand))
     @rule(data=st.data(), how=st.sampled_from([*OUTCOMES, "hand back"]), lose_reply=st.booleans())

@@ -122,3 +122,17 @@ def test_dead_and_slow_routes_delay_neither_another_route_nor_the_gateway(stage,
         route.drain()
         assert len(route.deliveries) == 100
     assert [len(route.deliveries) for route in slow] == [30, 30]
+
+
+@pytest.mark.parametrize("kind", ["webhook"])
+@with_options(max_attempts=1, concurrency=2)
+def test_a_probe_that_hangs_does_not_hold_the_route(route):
+    route.says(DOWN)
+    route.push(*map(entry, range(20)))
+    until(lambda: route.logs("breaker opened"))
+    hang, done = threading.Lock(), threading.Event()
+    route.answer = lambda delivery: (hang.acquire(blocking=False) and done.wait(60), SUCCESS)[1]
+    until(lambda: route.logs("breaker closed"))
+    assert hang.locked()
+    done.set()
+    route.drain()

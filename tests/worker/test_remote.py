@@ -302,3 +302,14 @@ def test_the_manuals_worker_takes_signed_jobs_and_no_others(stage):
     worker.kill()
     assert worker.stdout.read() == "resizing signed 200\n"
     assert forged.failed()[0]["error"].startswith("HTTP 401")
+
+
+@pytest.mark.parametrize("kind", ["webhook"])
+@with_options(retry=False)
+def test_a_job_that_is_not_to_be_retried_is_sent_once_though_its_worker_crashes(route):
+    route.push(entry("fine"))
+    route.drain()
+    route.says(lambda connection: None)
+    route.push(entry("fatal"))
+    route.drain()
+    assert [route.args(delivery) for delivery in route.deliveries] == [["fine"], ["fatal"]]

@@ -19,6 +19,7 @@ function health(route) {
     route.breaker === "open" && ["Breaker open", "bad", "The target is down; sending only probes"],
     route.allPaused && ["All paused", "warn", "Resque’s workers are all paused"],
     route.paused && ["Paused", "warn", "Taking no new jobs"],
+    route.retrying > 0 && ["Retrying", "warn", "Attempts have failed; their jobs wait to be sent again"],
   ].filter(Boolean);
   return faults.length ? faults : [["Healthy", "good", counted(route.processes, "process", "processes")]];
 }

@@ -6,8 +6,26 @@ local claims, claim_notes, taken, bytes = {}, {}, 0, params.bytes
 local function new_lease(id, attempt, lapses)
   taken = taken + 1
   -- Where a lease's key becomes a credential, one job's must not give away another's.
-  local claim = params.secret and redis.sha1hex(params.seed .. taken) or params.seed
-  return string.format('%s %d %d %s%x', id, attempt, lapses, claim, taken)
+  local secret = params.secret and redis.sha1hex(params.secret .. taken) or ''
+  return string.format('%s %d %d %s%s%x', id, attempt, lapses, params.tag, secret, taken)
+end
+
+-- Hands back the jobs of a turn whose reply the consumer never got, or could not trust. Left alone
+-- their leases would lapse, and five lapses bury a job.
+local function undo_claims(queue, tag)
+  local _, leased, _, notes = held_keys(queue)
+  local cursor, page = '0'
+  repeat
+    cursor, page = unpack(call('ZSCAN', leased, cursor, 'MATCH', '* ' .. tag .. '*', 'COUNT', 1000))
+    for i = 1, #page, 2 do
+      local id, attempt, rest = string.match(page[i], '^(%S+) (%d+) (.*)')
+      if call('HGET', notes, page[i]) then
+        call('ZADD', leased, 0, page[i])
+      elseif call('ZSCORE', leased, page[i]) then
+        settle(queue, {lease = page[i], hold = string.format('%s %d %sw', id, attempt - 1, rest), delay = 0})
+      end
+    end
+  until cursor == '0'
 end
 
 local function note(lease, text)
@@ -49,7 +67,7 @@ local function take_due(queue, most, from_leased)
   for _, key in ipairs(call('ZRANGE', from, '-inf', int(now), 'BYSCORE', 'LIMIT', 0, look)) do
     if bytes <= 0 then break end
     local verdict = from_leased and call('HGET', notes, key)
-    if verdict or fresh < most then
+    if verdict or fresh < most and not (from_leased and params.patient) then
       old[#old + 1] = key
       local entry = call('HGET', held, key)
       if entry then
@@ -87,6 +105,7 @@ local function take_new(queue, most)
     local chunk = call('LRANGE', key, #entries, #entries + count - 1)
     step = 8
     for _, entry in ipairs(chunk) do
+      if bytes <= 0 then break end
       local n = #entries + 1
       entries[n], leases[n] = entry, new_lease(string.format('%s%03x', params.id_prefix, taken), 1, 0)
       bytes = bytes - #entry

@@ -57,6 +57,7 @@ local function requeue(queue, entry)
   local state = id and call('HGET', job_key(id), 'state')
   if state and state ~= 'cancelled' then
     call('HSET', job_key(id), 'state', 'queued')
+    call('HDEL', job_key(id), 'attempts', 'output')
     call('PEXPIRE', job_key(id), TRACK_UNFINISHED)
   end
 end

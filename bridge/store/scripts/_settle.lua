@@ -16,7 +16,11 @@ local function record(outcome, hold)
   if call('EXISTS', key) == 0 then return end
   call('HSET', key, 'attempts', outcome.attempts, 'state', outcome.state)
   if outcome.error then call('HSET', key, 'error', outcome.error) end
-  if outcome.output then call('HSET', key, 'output', outcome.output) end
+  if outcome.output == '' then
+    call('HDEL', key, 'output')
+  elseif outcome.output then
+    call('HSET', key, 'output', outcome.output)
+  end
   if hold then call('HSET', key, 'hold', hold) else end_tracking(outcome.id, outcome.state) end
 end
 

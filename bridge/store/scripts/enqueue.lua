@@ -15,7 +15,7 @@ if last[1] and tonumber(last[1]) >= params.number then
   return last[2]
 end
 
-local verdicts, lengths, earliest = {}, {}, {}
+local verdicts, lengths, retrying, earliest = {}, {}, {}, {}
 
 local function refuse(position, verdict)
   verdicts[#verdicts + 1] = position - 3
@@ -50,7 +50,10 @@ local function room(run)
   if not writable(run) then return nil end
   if not params.limit then return math.huge end
   lengths[run.queue] = lengths[run.queue] or call('LLEN', queue_key(run.queue))
-  return params.limit - lengths[run.queue] - (run.later and call('ZCARD', due_key(run.queue)) or 0)
+  -- Jobs that wait for a retry count, or a failing target would lift the limit.
+  local _, _, waiting = held_keys(run.queue)
+  retrying[run.queue] = retrying[run.queue] or can_be('zset', waiting) and call('ZCARD', waiting) or 0
+  return params.limit - lengths[run.queue] - retrying[run.queue] - (run.later and call('ZCARD', due_key(run.queue)) or 0)
 end
 
 -- Sets how many of the run's entries to write. Returns false if it refused any.

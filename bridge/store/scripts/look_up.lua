@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Reads a tracked job, or cancels a tracked or delayed one.
--- Takes: id, owner (absent for an admin), and watch (announce its end) or cancel.
+-- Takes: id, owner (absent for an admin), and watch (announce its end) or cancel, with the
+--   routed queues.
 -- Returns: {queue, state, attempts, error, output}, or nil if this owner has no such job.
 
 local id, key = params.id, job_key(params.id)
@@ -24,10 +25,10 @@ if params.cancel and waits then
     removed = call('HDEL', held, hold) > 0
     if call('EXISTS', held) == 0 then call('SREM', HOLDING, queue) end
   end
-  state = 'cancelled'
-  if tracked then
-    end_tracking(id, state)
-    -- The entry is somewhere in its queue, and this record is what stops it when its turn comes.
+  -- Otherwise the entry is somewhere in its queue, and only a route would ask before running it.
+  if removed or params.routed[queue] then
+    state = 'cancelled'
+    if tracked then end_tracking(id, state) end
     if not removed then call('PERSIST', key) end
   end
 elseif params.watch and (waits or state == 'running') then

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Records a long job's heartbeat or result. A consumer decides what follows from it.
--- Takes: queue, lease, route, and either timeout (a heartbeat) or answer (a result, as JSON).
+-- Takes: queue, lease, route, timeout, and answer (a result, as JSON) unless it is a heartbeat.
 -- Returns: 1, or 0 if that attempt is over.
 
 local _, leased, _, notes = held_keys(params.queue)

@@ -20,6 +20,7 @@ end
 local holding, running = {}, 0
 for _, queue in ipairs(call('SMEMBERS', HOLDING)) do holding[queue] = true end
 for _, queue in ipairs(params.queues) do
+  if holding[queue] and params.void then try(undo_claims, queue, params.void) end
   if holding[queue] then running = running + (try(count_leased, queue) or 0) end
 end
 
@@ -47,10 +48,12 @@ end
 if all_paused() or route and call('SISMEMBER', own .. 'paused', route) == 1 then limit(0, 'paused') end
 
 -- The rate key holds the time at which the bucket would be full again.
-local interval, burst, full_at
+local interval, burst, stored, full_at
 if params.rate then
   interval, burst = 1000 / params.rate, math.max(1, math.floor(params.rate))
-  full_at = math.max(now, tonumber(call('GET', route_key('rate', route))) or 0)
+  stored = tonumber(call('GET', route_key('rate', route))) or 0
+  -- No later than an empty bucket's, in case `rate` has been raised since.
+  full_at = math.min(math.max(now, stored), now + burst * interval)
   limit(math.floor(burst - (full_at - now) / interval + 1e-3), 'rate')
 end
 
@@ -86,7 +89,7 @@ end
 
 if params.rate then
   full_at = full_at + started * interval
-  if started > 0 then
+  if started > 0 or stored > full_at + 1 then
     call('SET', route_key('rate', route), string.format('%.4f', full_at), 'PXAT', int(full_at + 1000))
   end
   if stop == 'rate' then wait = math.ceil(full_at - (burst - 1) * interval - now) end

@@ -32,6 +32,7 @@ class WebhookTarget:
         self._headers = Headers(name, route)
         self._abort_on = frozenset(route.abort_on)
         self._timeout = route.timeout
+        self._retry, self._max_attempts = route.retry, route.max_attempts
         self._answered_at = -_IDLE_TIMEOUT
         pems = read_pems(name, route)
         try:
@@ -70,6 +71,10 @@ class WebhookTarget:
         await self._unpooled.close()
 
     async def deliver(self, job: Job, client: Client | None = None) -> Answer:
+        # A kept connection that breaks may have been stale, or the worker may have crashed on this job.
+        # We cannot tell which, and send it again, so a job that is to run only once gets a new one.
+        if not self._retry or (job.max_attempts or self._max_attempts) == 1:
+            client = self._unpooled
         headers = self._headers.of(job, job.payload)
         headers += (
             ("bridge-queue", job.queue),
