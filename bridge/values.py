@@ -11,7 +11,7 @@ import msgspec
 BOM = b"\xef\xbb\xbf"
 STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 
-_STRINGS = re.compile(b"(%b)" % STRING)
+_UP_TO_AN_ESCAPE = re.compile(rb'([^"]*+(?:"[^"\\]*+"[^"]*+)*+)(%b|$)' % STRING)
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
 # A string need not close here. Otherwise cut-off text would be scanned again from every quote in it.
 _NOT_A_NUMBER = re.compile(STRING + rb"?|(NaN|Infinity)", re.DOTALL)
@@ -87,9 +87,7 @@ def _respell(text: bytes, colons: int) -> bytes:
     """Drops spaces and needless escapes. `colons` is how many the decoded value has when written again."""
     text = msgspec.json.format(text, indent=-1)
     if b"\\u" in text or b"\\/" in text:
-        parts = _STRINGS.split(text)
-        parts[1::2] = map(_encode, _decode(b"[%b]" % b",".join(parts[1::2])))
-        text = b"".join(parts)
+        text = _UP_TO_AN_ESCAPE.sub(lambda match: match[1] + (match[2] and _encode(_decode(match[2]))), text)
     if text.count(b":") != colons:
         raise ValueError("has an object with the same key twice, which workers read in different ways")
     if len(text) > _MOST_FLOAT_DIGITS and _has_long_float(text):
