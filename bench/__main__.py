@@ -68,9 +68,10 @@ class Report:
     def rest(self):
         rig = self.rig
 
-        def empty_handler():
+        def empty_handler(*prefix):
             ours, empty = self.medians(
-                lambda: submitting.by_grpc(rig, rig.bridge()), lambda: submitting.by_empty_grpc_handler(rig)
+                lambda: submitting.by_grpc(rig, rig.bridge()),
+                lambda: submitting.by_empty_grpc_handler(rig, *prefix),
             )
             return f"{ours.rate / empty:.0%} ({ours.rate:,.0f} of {empty:,.0f} a second)"
 
@@ -87,6 +88,7 @@ class Report:
         table("Case", "Result")
         cases = {
             "gRPC, one job a call, beside a grpc.aio handler that does nothing": empty_handler,
+            "The same, with that handler under `SCHED_BATCH` too": lambda: empty_handler("chrt", "-b", "0"),
             "From `RPUSH` on an idle queue to the target": pick_up,
             "Idle with 50 routes": idle,
         }

@@ -18,9 +18,9 @@ _SCHEMA = {
 }
 
 
-def _sized(size):
+def _sized(size, words="Crème brûlée, "):
     """Arguments of about `size` bytes: records, as real ones would be, not one long string."""
-    record = ARGS[2] | {"note": "Crème brûlée, " * 12}
+    record = ARGS[2] | {"note": words * 12}
     return [[record] * (size // len(json.dumps(record)))]
 
 
@@ -55,6 +55,7 @@ def submitting_cases(rig, batch):
         "Jobs of 10 KB": run({"args": _sized(10_000)}),
         "Jobs of 100 KB": run({"args": _sized(100_000)}),
         "Jobs of 1 MB": run({"args": _sized(1_000_000)}),
+        "Jobs of 1 MB, with no escapes": run({"args": _sized(1_000_000, "Creme brulee, ")}),
         "Metrics taken out": run(module="bench.uncounted"),
     }
 

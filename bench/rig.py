@@ -29,7 +29,7 @@ http {
   server {
     listen 127.0.0.1:%(http)d backlog=4096;
     location /empty { return 204; }
-    location /flaky { if ($unlucky) { return 500; } return 204; }
+    location /flaky { if ($unlucky) { return 500 '{"error":"busy"}'; } return 200 '{"ok":true}'; }
     location / { default_type application/json; return 200 '{"ok":true}'; }
   }
   server {

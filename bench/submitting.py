@@ -54,10 +54,10 @@ def by_grpc(rig, service, batch=None):
     return _under_load(rig, service, _h2load(rig, batch, 120))
 
 
-def by_empty_grpc_handler(rig):
+def by_empty_grpc_handler(rig, *prefix):
     """Calls per second. It writes nothing, so h2load counts."""
     with (
-        rig.service([sys.executable, "-m", "bench.empty_grpc", rig.grpc_port], rig.grpc_port),
+        rig.service([*prefix, sys.executable, "-m", "bench.empty_grpc", rig.grpc_port], rig.grpc_port),
         rig.helper(
             [*_h2load(rig, None, rig.seconds), f"--warm-up-time={round(rig.warm_up * 1000)}ms"]
         ) as load,
