@@ -21,16 +21,15 @@ def cases(rig):
     def client(url):
         return (
             lambda: submitting.by_node(rig, rig.bridge(), "client", url),
-            lambda: submitting.by_node(rig, submitting.peer(rig), "stub", grpc_url),
+            lambda: submitting.by_node(rig, submitting.peer(rig), "plain", url),
         )
 
-    grpc_url = f"grpc://127.0.0.1:{rig.grpc_port}"
     return {
         "HTTP, one job a request": both(lambda service: submitting.by_http(rig, service)),
         "HTTP, 100 a request": both(lambda service: submitting.by_http(rig, service, batch=100)),
         "gRPC, one job a call": both(lambda service: submitting.by_grpc(rig, service)),
         "gRPC, 100 a call": both(lambda service: submitting.by_grpc(rig, service, batch=100)),
-        "TypeScript client over gRPC": client(grpc_url),
+        "TypeScript client over gRPC": client(f"grpc://127.0.0.1:{rig.grpc_port}"),
         "TypeScript client over HTTP": client(f"http://127.0.0.1:{rig.http_port}"),
         "Signed webhooks": deliveries(rig.webhook),
         "gRPC deliveries": deliveries(rig.grpc_target),

@@ -94,6 +94,7 @@ def delivering_cases(rig):
         "Plain": run(),
         "The reply has no body": run("/empty"),
         "Tracked": tracked,
+        "`retry = false`": run(retry=False),
         "1,000 queues": run(queues=[f"mail-{n}" for n in range(1000)]),
         "Every second job fails once": run("/flaky", backoff={"first": "10ms"}),
         "A 200 ms target, concurrency 2,000": slow,

@@ -3,7 +3,7 @@ import { createHmac, randomUUID } from "node:crypto";
 import grpc from "@grpc/grpc-js";
 import { Worker } from "node-resque";
 import { Pool } from "undici";
-import { connect, v1 } from "./shared.mjs";
+import { connect, grpcOptions, v1 } from "./shared.mjs";
 
 const [redisUrl, targetUrl, queue, className, secret, workers] = process.argv.slice(2);
 const target = new URL(targetUrl);
@@ -27,7 +27,7 @@ function byWebhook() {
 }
 
 function byGrpc() {
-  const stub = new v1.WorkerService(target.host, grpc.credentials.createInsecure());
+  const stub = new v1.WorkerService(target.host, grpc.credentials.createInsecure(), grpcOptions);
   return (...args) => {
     const request = { id: randomUUID(), queue, attempt: 1, className, argsJson: JSON.stringify(args) };
     const metadata = new grpc.Metadata();

@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import grpc from "@grpc/grpc-js";
 import Fastify from "fastify";
 import { Queue } from "node-resque";
-import { connect, v1 } from "./shared.mjs";
+import { connect, grpcOptions, v1 } from "./shared.mjs";
 
 const [redisUrl, httpPort, grpcPort] = process.argv.slice(2);
 const resque = new Queue({ connection: connect(redisUrl) });
@@ -17,7 +17,7 @@ async function enqueue(queue, className, args) {
 const fromJson = (job) => enqueue(job.queue, job.class, job.args);
 const fromProto = (job) => enqueue(job.queue, job.className, JSON.parse(job.argsJson));
 
-const rpc = new grpc.Server();
+const rpc = new grpc.Server(grpcOptions);
 rpc.addService(v1.GatewayService.service, {
   enqueue: ({ request }, reply) => fromProto(request.job).then((job) => reply(null, { job }), reply),
   enqueueBatch: ({ request }, reply) => Promise.all(request.jobs.map(fromProto)).then((jobs) => reply(null, { jobs }), reply),

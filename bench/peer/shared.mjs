@@ -6,5 +6,7 @@ import Redis from "ioredis";
 
 export const connect = (url) => ({ redis: new Redis(url, { enableAutoPipelining: true }).setMaxListeners(0) });
 
+export const grpcOptions = { "grpc.enable_channelz": 0 };
+
 const includeDirs = [fileURLToPath(new URL("../../proto", import.meta.url))];
 export const { v1 } = grpc.loadPackageDefinition(loadSync("bridge/v1/gateway.proto", { includeDirs })).bridge;
