@@ -32,5 +32,6 @@ def cases(rig):
         "TypeScript client over gRPC": client(f"grpc://127.0.0.1:{rig.grpc_port}"),
         "TypeScript client over HTTP": client(f"http://127.0.0.1:{rig.http_port}"),
         "Signed webhooks": deliveries(rig.webhook),
+        "Signed webhooks, empty reply": deliveries(f"{rig.webhook}/empty"),
         "gRPC deliveries": deliveries(rig.grpc_target),
     }

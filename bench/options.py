@@ -92,7 +92,6 @@ def delivering_cases(rig):
 
     return {
         "Plain": run(),
-        "The reply has no body": run("/empty"),
         "Tracked": tracked,
         "`retry = false`": run(retry=False),
         "1,000 queues": run(queues=[f"mail-{n}" for n in range(1000)]),

@@ -3,6 +3,7 @@
 import enum
 import random
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import msgspec
@@ -69,9 +70,6 @@ class Backoff:
         return min(doubled, float(self.max)) * random.uniform(0.8, 1.2)
 
 
-_DELETED = Outcome(Action.DELETE, "succeeded")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     retry: bool = True
@@ -93,10 +91,14 @@ class Policy:
         if self.expired not in ("delete", "bury") and not isinstance(self.expired, MoveTo):
             raise ValueError('expired must be "delete", "bury" or MoveTo("queue")')
 
+    @cached_property
+    def on_success(self) -> Outcome:
+        return _dispose(self.finished, "succeeded")
+
     def decide(self, job: Job, answer: Answer) -> Outcome:
         match answer.result:
             case Result.SUCCESS:
-                return _DELETED if self.finished == "delete" else _dispose(self.finished, "succeeded")
+                return self.on_success
             case Result.EXPIRED:
                 return _dispose(self.expired, "expired")
             case Result.FAILED if self.retry and job.attempt < (job.max_attempts or self.max_attempts):

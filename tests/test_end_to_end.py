@@ -4,6 +4,7 @@ import grpc
 
 from bridge.v1 import gateway_pb2, gateway_pb2_grpc
 from tests.harness.waiting import until
+from tests.harness.workers import GrpcWorker
 
 
 def test_jobs_from_http_grpc_and_redis_reach_both_kinds_of_worker(serve, redis, webhook, grpc_worker):
@@ -33,3 +34,14 @@ def test_a_delivery_cut_off_by_sigkill_is_sent_again_under_the_same_id(serve, re
 
     first, second = webhook.wait_for(2)
     assert (second.id, second.attempt, second.body) == (first.id, 2, first.body)
+
+
+def test_a_grpc_worker_that_keeps_retiring_its_connections_gets_each_job_once(serve, redis, exits):
+    worker = GrpcWorker(options=[("grpc.max_connection_age_ms", 100)])
+    exits.callback(worker.close)
+    redis.push("rpc", *['{"class":"A","args":[]}'] * 5000)
+    serve(routes={"rpc": {"target": worker.url, "retry": False, "concurrency": 32}})
+
+    until(lambda: redis.client.get("resque:stat:processed") == b"5000", 60)
+    assert redis.failed() == []
+    assert len({delivery.id for delivery in worker.deliveries}) == len(worker.deliveries) == 5000

@@ -51,14 +51,16 @@ class Attempts:
     async def run(self, lease: Lease, now: float) -> Settlement:
         job, note, breaker = lease.job, lease.note, self.breaker
         self.started = True
-        if note == b"cancelled":
+        if note is None:
+            pass
+        elif note == b"cancelled":
             return Settlement(lease, Outcome(Action.DELETE, "cancelled"), Answer(None), attempted=False)
-        if note == b"lapsed":
+        elif note == b"lapsed":
             self._tally.lapses += 1
             self._say(logging.WARNING, "lease ran out", job)
             if lease.lapses >= MAX_LAPSES:
                 return await self._settle(lease, _ABANDONED, False, Outcome(Action.BURY, "buried"))
-        elif note:
+        else:
             return await self._settle(lease, _SILENT if note == b"silent" else _late_answer(note))
         if job.expires_at is not None and job.expires_at <= now:
             return await self._settle(lease, _EXPIRED, attempted=False)
@@ -85,6 +87,9 @@ class Attempts:
                 breaker.end_probe(probe)
 
         answer = returned if type(returned) is Answer else _returned(returned)
+        if answer is SUCCESS and not (breaker.failing or self.hooks.any):
+            # Nearly every attempt, so it skips what cannot apply.
+            return Settlement(lease, self._policy().on_success, answer)
         was_open = breaker.is_open
         breaker.record(job.id, answer.outage)
         if breaker.is_open != was_open:

@@ -12,19 +12,20 @@ class Breaker:
     def __init__(self) -> None:
         self.is_open = False
         self.probes = 0
-        self._failing: set[str] = set()
+        #: The jobs that have met an outage since the last answer of another kind.
+        self.failing: set[str] = set()
         self._gap = _FIRST_GAP
         self._next_probe = 0.0
         self._probed_at = 0.0
 
     def record(self, job_id: str, outage: bool) -> None:
         if not outage:
-            if self._failing:
-                self._failing.clear()
+            if self.failing:
+                self.failing.clear()
                 self.is_open, self._gap = False, _FIRST_GAP
         elif not self.is_open:
-            self._failing.add(job_id)
-            if len(self._failing) >= _JOBS_TO_OPEN:
+            self.failing.add(job_id)
+            if len(self.failing) >= _JOBS_TO_OPEN:
                 self.is_open = True
                 self._next_probe = time.monotonic() + self._gap
 

@@ -105,10 +105,10 @@ class WebhookWorker(_Worker):
 class GrpcWorker(_Worker):
     """`answer(delivery)` returns None, a PerformResponse or a grpc.StatusCode."""
 
-    def __init__(self, port=0, credentials=None, host="127.0.0.1"):
+    def __init__(self, port=0, credentials=None, host="127.0.0.1", options=()):
         super().__init__()
         self.answer = lambda delivery: None
-        self._server = grpc.server(ThreadPoolExecutor(64))
+        self._server = grpc.server(ThreadPoolExecutor(64), options=options)
         worker_pb2_grpc.add_WorkerServiceServicer_to_server(self, self._server)
         address = f"{host}:{port}"
         add_port = self._server.add_secure_port if credentials else self._server.add_insecure_port

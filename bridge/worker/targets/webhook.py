@@ -119,21 +119,21 @@ def _header(response: Response, name: str) -> str | None:
 async def _read_body(response: Response, length: int) -> bytes:
     """Up to `length` bytes: as many as come in time."""
     body = bytearray()
-
-    async def read() -> None:
-        reader = response.body_reader
-        try:
-            while len(body) < length and (chunk := await reader.read_chunk()) is not None:
-                body.extend(memoryview(chunk))
-        except PyreqwestError:
-            return
-
     # A body mostly comes with its status. It is then read at once, and needs no timer.
-    reading = asyncio.Task(read(), loop=asyncio.get_running_loop(), eager_start=True)
+    reading = asyncio.Task(_fill(body, response, length), loop=asyncio.get_running_loop(), eager_start=True)
     if not reading.done():
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(reading, _REPLY_TIME)
     return bytes(body[:length])
+
+
+async def _fill(body: bytearray, response: Response, length: int) -> None:
+    reader = response.body_reader
+    try:
+        while len(body) < length and (chunk := await reader.read_chunk()) is not None:
+            body += chunk
+    except PyreqwestError:
+        return
 
 
 def _cause(error: Exception) -> str:
