@@ -10,6 +10,9 @@ import msgspec
 
 from bridge import names, values
 
+#: How much of a worker's reply is read and kept.
+REPLY_BYTES = 64 << 10
+
 
 class Result(enum.Enum):
     SUCCESS = "success"

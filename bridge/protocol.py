@@ -1,6 +1,6 @@
 """Results as gRPC carries them, both in a worker's response and in a long job's report."""
 
-from bridge.job import Answer, Result
+from bridge.job import REPLY_BYTES, Answer, Result
 from bridge.v1 import worker_pb2
 from bridge.v1.gateway_pb2 import ReportResultRequest
 
@@ -8,7 +8,6 @@ RESULTS: dict[int, Result] = {
     worker_pb2.RESULT_UNSPECIFIED: Result.SUCCESS,
     **{worker_pb2.Result.Value(f"RESULT_{result.name}"): result for result in Result},
 }
-_OUTPUT_BYTES = 64 << 10
 
 
 def answer_from(message: worker_pb2.PerformResponse | ReportResultRequest) -> Answer:
@@ -20,5 +19,5 @@ def answer_from(message: worker_pb2.PerformResponse | ReportResultRequest) -> An
         exception=message.exception,
         backtrace=list(message.backtrace),
         retry_after=message.retry_after.ToNanoseconds() / 1e9,
-        output=message.output_json.encode()[:_OUTPUT_BYTES],
+        output=message.output_json.encode()[:REPLY_BYTES],
     )

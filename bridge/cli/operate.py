@@ -200,7 +200,7 @@ def _remove(
         done = _PAST_TENSE[action]
         summary = f"{jobs(tally['matched'])} would be {done}" if dry_run else f"{jobs(tally['done'])} {done}"
         if tally["skipped"]:
-            summary += f"; {tally['skipped']:,} skipped (retried in resque-web already, or not a job)"
+            summary += f"; {tally['skipped']:,} skipped (marked as retried already, or not a job)"
         left = 0 if dry_run else tally["matched"] - tally["done"]
         if left and not ids:
             summary += f"; {left:,} not {done} (changed meanwhile, or the queue's key has the wrong type)"

@@ -36,7 +36,7 @@ class Admission:
         self.draining = False
         self._store = store
         self._config = store.config
-        self._rules = Rules(store.config)
+        self._rules = Rules(store.config, store.routed_queues)
         self._tracing = tracing
         self._ids = names.job_ids()
 

@@ -8,11 +8,9 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from bridge.errors import Problem
+from bridge.gateway.limits import BODY_TIME, HEAD_BYTES, HEAD_TIME
 from bridge.gateway.web import problem_response
 
-HEAD_BYTES = 16 << 10
-HEAD_TIME = 10.0
-BODY_TIME = 30.0
 #: Longer than load balancers keep an idle connection (commonly 60 s), so that they close first.
 IDLE_TIME = 95.0
 MOST_PIPELINED = 128

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator
 
 from bridge import names
-from bridge.duration import parse_duration
 from bridge.errors import Problem, RedisUnavailableError
 from bridge.gateway.auth import Caller
+from bridge.gateway.options import duration_field
 from bridge.job import Answer, Result
 from bridge.store.lease import Ticket
 from bridge.store.tracking import JobStatus, Tracking
@@ -20,10 +20,7 @@ class FollowUp:
         self.tracking = Tracking(upkeep.store, upkeep.news)
 
     async def look_up(self, caller: Caller, job_id: str, wait: object) -> JobStatus:
-        try:
-            seconds = parse_duration(wait or 0)
-        except ValueError as error:
-            raise Problem(422, f"`wait` {error}") from None
+        seconds = duration_field(wait or 0, "wait", zero=True)
         if seconds > MAX_WAIT:
             raise Problem(422, f"`wait` may be at most {MAX_WAIT:g} s")
         with _redis():

@@ -9,9 +9,9 @@ import grpc
 from bridge.config.fields import Address
 from bridge.config.model import ServerTLS
 from bridge.errors import StartupError
-from bridge.gateway.connection import HEAD_BYTES, HEAD_TIME
 from bridge.gateway.grpc import SERVICE, GrpcGateway
 from bridge.gateway.grpc_standard import Health, reflection_handler
+from bridge.gateway.limits import HEAD_BYTES, HEAD_TIME
 
 
 class GrpcListener:

@@ -5,9 +5,9 @@ import asyncio
 from google.protobuf.message import Message
 
 from bridge.errors import Problem
-from bridge.gateway.connection import BODY_TIME
 from bridge.gateway.grpc_errors import Context
 from bridge.gateway.grpc_messages import parse
+from bridge.gateway.limits import BODY_TIME
 
 _MOST_OPEN_READS = 32
 _OPEN_BYTES = 64 << 10

@@ -8,11 +8,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from bridge.duration import parse_duration
 from bridge.errors import Problem
 from bridge.gateway.admission import Admission
 from bridge.gateway.auth import Auth, Caller
 from bridge.gateway.follow_up import FollowUp
+from bridge.gateway.options import duration_field
 from bridge.gateway.request import (
     JobRequest,
     RawRequest,
@@ -24,12 +24,11 @@ from bridge.gateway.request import (
 )
 from bridge.gateway.submission import Receipt, Submission
 from bridge.gateway.web import check_length, json_response, raw_headers, read_body
-from bridge.job import Answer, Result
+from bridge.job import REPLY_BYTES, Answer, Result
 
 type Headers = Mapping[bytes, bytes]
 
 SINGLE, BATCH = "/v1/jobs", "/v1/jobs/batch"
-_REPORT_BYTES = 64 << 10
 _encode = msgspec.json.Encoder().encode
 
 
@@ -123,11 +122,8 @@ class HttpGateway:
         return Response(status_code=204)
 
     async def _result(self, request: Request) -> Response:
-        report = _read_report(await read_body(request, _REPORT_BYTES))
-        try:
-            retry_after = parse_duration(report.retry_after or 0)
-        except ValueError as error:
-            raise Problem.at("/retry_after", f"`retry_after` {error}") from None
+        report = _read_report(await read_body(request, REPLY_BYTES))
+        retry_after = duration_field(report.retry_after or 0, "retry_after", zero=True)
         result = Result.__members__.get(report.result.strip().upper())
         answer = Answer(
             result,

@@ -13,7 +13,8 @@ from starlette.types import ASGIApp
 
 from bridge.config.fields import Address
 from bridge.config.model import ServerTLS
-from bridge.errors import ConfigError, StartupError
+from bridge.config.tls import load_authority, load_identity
+from bridge.errors import StartupError
 from bridge.gateway.connection import Connection
 from bridge.gateway.http import HttpGateway
 from bridge.gateway.shortcut import GatewayConnection
@@ -76,15 +77,8 @@ class HttpListener:
 
 def tls_context(tls: ServerTLS) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    for key, file in (("cert", tls.cert), ("key", tls.key)):
-        file.read_pem(f"tls.{key}")
-    try:
-        context.load_cert_chain(tls.cert, tls.key, password="")
-        if tls.client_ca:
-            context.load_verify_locations(
-                cadata=tls.client_ca.read_pem("tls.client_ca").decode("ascii", "ignore")
-            )
-            context.verify_mode = ssl.CERT_REQUIRED
-    except ssl.SSLError as error:
-        raise ConfigError(f"tls: cannot use these files: {error.reason or error}") from None
+    load_identity(context, "tls", tls.cert, tls.key)
+    if tls.client_ca:
+        load_authority(context, "tls.client_ca", tls.client_ca)
+        context.verify_mode = ssl.CERT_REQUIRED
     return context

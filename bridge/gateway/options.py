@@ -41,7 +41,7 @@ def apply_options(
         run.at, due = math.ceil(at * 1000), max(at, now)
     elif request.delay is not None:
         past = type(request.delay) in (int, float) and request.delay < 0
-        delay = 0.0 if past else _duration(request.delay, "delay", zero=True)
+        delay = 0.0 if past else duration_field(request.delay, "delay", zero=True)
         run.delay, due = math.ceil(delay * 1000), now + delay
     run.scheduler = (
         config.delayed == "resque-scheduler" and not rule.routed and type(request) is not RawRequest
@@ -52,7 +52,7 @@ def apply_options(
         _refuse_both(request.ttl, "ttl", "expires_at")
         marks.expires_at = expires_at = round(_moment(request.expires_at, "expires_at"), 3)
     elif request.ttl is not None:
-        ttl = _duration(request.ttl, "ttl")
+        ttl = duration_field(request.ttl, "ttl")
         marks.expires_at = round(due + ttl, 3)
     if (attempts := request.max_attempts) is not None:
         if type(attempts) not in (int, float) or not 1 <= attempts < 2**31 or attempts % 1:
@@ -65,7 +65,7 @@ def apply_options(
             raise Problem.at("/idempotency_key", f"an idempotency key must have 1 to {_MAX_KEY} characters")
         window = float(config.idempotency_window)
         if request.idempotency_window is not None:
-            window = min(window, _duration(request.idempotency_window, "idempotency_window"))
+            window = min(window, duration_field(request.idempotency_window, "idempotency_window"))
         # What was asked, not how it was spelled or when it came.
         asked = (rule.queue, request.class_name, content, run.at, run.delay or None, ttl, expires_at)
         run.key = _digest((caller.name, key), 16)
@@ -93,7 +93,7 @@ def _refuse_both(value: object, one: str, other: str) -> None:
         raise Problem.at(f"/{other}", f"give `{one}` or `{other}`, not both")
 
 
-def _duration(value: object, name: str, zero: bool = False) -> float:
+def duration_field(value: object, name: str, zero: bool = False) -> float:
     try:
         seconds = parse_duration(value)
     except ValueError as error:

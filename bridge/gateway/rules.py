@@ -27,10 +27,10 @@ class Rule(msgspec.Struct, gc=False):
 
 
 class Rules:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, routed: frozenset[str]) -> None:
         self.cache: dict[tuple[Caller, str | None, str | None], Rule] = {}
         self._config = config
-        self._routed = frozenset(config.route_of_queue)
+        self._routed = routed
         self._schemas: dict[str | None, ArgsSchema] = {}
         for pattern, job_class in config.classes.items():
             if job_class.schema:

@@ -25,7 +25,7 @@ class Progress(msgspec.Struct):
     scanned: int = 0
     matched: int = 0
     done: int = 0
-    #: Matches that cannot be retried, or that resque-web has retried already. Not in `matched`.
+    #: Matches that cannot be retried, or that are marked as retried already. Not in `matched`.
     skipped: int = 0
     finished: bool = False
 

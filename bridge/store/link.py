@@ -28,10 +28,6 @@ class RefusedError(RedisUnavailableError):
 class UnconfirmedError(RedisUnavailableError):
     """The primary ran the script, but too few replicas have the result, so a failover could undo it."""
 
-    def __init__(self, message: str, reply: Any) -> None:
-        super().__init__(message)
-        self.reply = reply
-
 
 class UnansweredError(RedisUnavailableError):
     """The command went out and no reply came, so Redis may have run it."""
@@ -95,7 +91,7 @@ class Link:
                 error, bool(blocks_for and connection) and self._epoch != server.epoch
             )
             if reply is not _NO_REPLY:
-                raise UnconfirmedError(str(fault), reply) from None
+                raise UnconfirmedError(str(fault)) from None
             if connection and not isinstance(error, ResponseError):
                 raise UnansweredError(str(fault)) from None
             raise fault from None
@@ -138,7 +134,8 @@ class Link:
                 await server.distrust_connections()
             error = RedisUnavailableError(f"Redis is unavailable: {reason}")
         if not interrupted:
-            server.doubt_sentinel()
+            if server.sentinels:
+                server.sentinels.doubt()
             server.failed(str(error))
         return error
 

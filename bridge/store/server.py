@@ -1,23 +1,22 @@
 """Finds Redis's primary and opens connections to it. It also keeps Redis's clock and its health."""
 
-import asyncio
 import logging
-import ssl
 import time
 from collections import defaultdict
-from dataclasses import replace
 from typing import Any
 
-from redis.asyncio.connection import AbstractConnection, Connection, SSLConnection, UnixDomainSocketConnection
+from redis.asyncio.connection import AbstractConnection, Connection
 from redis.exceptions import RedisError
 
 from bridge.config.model import RedisTLS
 from bridge.config.redis_url import Endpoint, RedisURL
-from bridge.errors import ConfigError, RedisUnavailableError
+from bridge.config.tls import check_client_files
+from bridge.errors import RedisUnavailableError
 from bridge.store.attendance import Attendance
+from bridge.store.connection import new_connection
+from bridge.store.sentinels import Sentinels
 from bridge.tally import Tally
 
-_SENTINEL_TIMEOUT = 0.5
 _LOG_EVERY = 10.0
 _NO_CLUSTER = (
     "Redis Cluster is not supported, since Resque's keys span its slots; use one primary or Sentinel"
@@ -26,14 +25,6 @@ _NO_CLUSTER = (
 
 class UnsupportedRedisError(RedisUnavailableError):
     """Waiting will not help."""
-
-
-class _TlsConnection(SSLConnection):
-    async def disconnect(self, *arguments: Any, **options: Any) -> None:
-        # TLS waits for the peer's goodbye, which a hung Redis never sends; a blocked reader would wait too.
-        if self._writer:
-            self._writer.transport.abort()
-        await super().disconnect(*arguments, **options)
 
 
 class Server:
@@ -54,13 +45,13 @@ class Server:
         self._tls = tls or RedisTLS()
         self._log = log
         self._tally = tally
-        self._sentinels = list(url.sentinels)
+        self.sentinels = Sentinels(url, self._tls, self.complain) if url.sentinels else None
         self._primary: Endpoint | None = None
         self._clock_offset = 0.0
         self._logged: dict[str, float] = {}
         self._owes_good_news = False
         if tls:
-            _check_tls_files(tls)
+            check_client_files("redis_tls", tls)
 
     def now(self) -> float:
         """Unix time by Redis's clock."""
@@ -71,8 +62,8 @@ class Server:
         self._clock_offset = min(max(self._clock_offset, now - time.time()), now - asked_at)
 
     async def connect(self) -> AbstractConnection:
-        primary = await self._ask_sentinels() if self._sentinels else self.url.server
-        connection = self._connection(primary)
+        primary = await self.sentinels.primary() if self.sentinels else self.url.server
+        connection = new_connection(primary, self._tls)
         asked_at = time.time()
         try:
             await connection.send_packed_command(connection.pack_commands([("HELLO", 2), ("TIME",)]))
@@ -105,8 +96,7 @@ class Server:
         if self._attendance is None or confirmed < self.replicas:
             return False
         address = _address(connection)
-        views = await asyncio.gather(*(self._vouches(sentinel, address) for sentinel in self._sentinels))
-        if False in views or 2 * views.count(True) <= len(views):
+        if not (self.sentinels and await self.sentinels.vouch_for(address)):
             return False
         self._attendance[address].expected = confirmed
         return True
@@ -137,72 +127,6 @@ class Server:
         self._log.error("Redis error", extra={"fields": {"redis": str(self.url), "reason": reason}})
         return True
 
-    async def _ask_sentinels(self) -> Endpoint:
-        faults = []
-        for sentinel in list(self._sentinels):
-            try:
-                if address := await self._ask(sentinel, "get-master-addr-by-name"):
-                    return replace(self.url.server, host=address[0].decode(), port=int(address[1]))
-                faults.append(f"{sentinel} knows no master named {self.url.master_name}")
-            except (RedisError, OSError) as error:
-                faults.append(f"{sentinel}: {str(error) or 'no answer'}")
-            self._ask_last(sentinel)
-        raise RedisUnavailableError(f"no Sentinel named a primary ({'; '.join(sorted(faults))})")
-
-    async def _vouches(self, sentinel: Endpoint, address: str) -> bool | None:
-        """Whether it has that primary, and no failover in view. None if it does not answer."""
-        try:
-            reply = [field.decode() for field in await self._ask(sentinel, "master")]
-        except (RedisError, OSError) as error:
-            self.complain(f"Sentinel {sentinel}: {str(error) or 'no answer'}")
-            return None
-        view = dict(zip(reply[::2], reply[1::2], strict=True))
-        troubled = {"s_down", "failover_in_progress"} & set(view["flags"].split(","))
-        return f"{view['ip']}:{view['port']}" == address and not troubled
-
-    async def _ask(self, sentinel: Endpoint, question: str) -> Any:
-        connection = self._connection(sentinel)
-        try:
-            async with asyncio.timeout(_SENTINEL_TIMEOUT):
-                await connection.send_command("SENTINEL", question, self.url.master_name)
-                return await connection.read_response()
-        finally:
-            await connection.disconnect(nowait=True)
-
-    def doubt_sentinel(self) -> None:
-        """The primary it named is no good. It may be cut off from the others, so ask another first."""
-        if self._sentinels:
-            self._ask_last(self._sentinels[0])
-
-    def _ask_last(self, sentinel: Endpoint) -> None:
-        self._sentinels.remove(sentinel)
-        self._sentinels.append(sentinel)
-
-    def _connection(self, endpoint: Endpoint) -> AbstractConnection:
-        # A bare connection never retries, unlike redis-py's client, whose retry could double a job.
-        options: dict[str, Any] = {
-            "db": endpoint.db,
-            "username": endpoint.username,
-            "password": endpoint.password,
-            "protocol": 2,
-            "driver_info": None,
-            "socket_timeout": None,
-            "socket_connect_timeout": None,
-        }
-        if endpoint.path:
-            return UnixDomainSocketConnection(path=endpoint.path, **options)
-        options |= {"host": endpoint.host, "port": endpoint.port}
-        if not endpoint.tls:
-            return Connection(**options)
-        return _TlsConnection(
-            ssl_ca_certs=self._tls.ca,
-            ssl_certfile=self._tls.cert,
-            ssl_keyfile=self._tls.key,
-            ssl_cert_reqs="required" if self._tls.verify else "none",
-            ssl_check_hostname=self._tls.verify,
-            **options,
-        )
-
 
 def _address(connection: AbstractConnection) -> str:
     assert isinstance(connection, Connection)
@@ -220,12 +144,3 @@ def _check_hello(reply: list[Any]) -> None:
         raise UnsupportedRedisError(f"Redis 7.0 or newer is needed, and this is {version}")
     if hello[b"role"] != b"master":
         raise RedisUnavailableError("Redis is a read-only replica")
-
-
-def _check_tls_files(tls: RedisTLS) -> None:
-    try:
-        context = ssl.create_default_context(cafile=tls.ca)
-        if tls.cert:
-            context.load_cert_chain(tls.cert, tls.key)
-    except OSError as error:
-        raise ConfigError(f"redis_tls: cannot load the files: {error}") from None

@@ -85,6 +85,11 @@ class Turns:
         self._bytes = _TURN_BYTES
         self._timeout = TIMEOUT + store.config.max_job_bytes / _SLOWEST_TRANSFER
 
+    @property
+    def has_doubtful_claim(self) -> bool:
+        """Whether a turn that failed may have taken jobs, which the next one hands back."""
+        return self._void is not None
+
     def close(self) -> None:
         self._store.release(self._link)
 

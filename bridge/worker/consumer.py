@@ -84,7 +84,7 @@ class Consumer:
             if time.monotonic() >= self._cut_off_at:
                 await self._cut_off()
                 give_up_at = min(give_up_at, time.monotonic() + _LAST_CHANCE)
-            leaving = self._stopping
+            leaving, doubted = self._stopping, turns.has_doubtful_claim
             try:
                 sleep = await self._turn(most)
             except RedisUnavailableError as error:
@@ -93,7 +93,8 @@ class Consumer:
             if most == 1 and not leaving and (self._attempts.started or now >= take_until):
                 self._stopping = leaving = True
             if leaving and not self._running:
-                if not (turns.outbox or turns.blocked):
+                # A claim in doubt gets one turn to undo it, which need not be confirmed to count.
+                if not (turns.outbox or turns.blocked or (turns.has_doubtful_claim and not doubted)):
                     return
                 # Past this the leases have run out, and the jobs come back by themselves.
                 self._cut_off_at = min(self._cut_off_at, now + self._lane.lease)

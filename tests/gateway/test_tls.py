@@ -101,4 +101,4 @@ def test_a_key_that_does_not_fit_the_certificate_is_a_configuration_error(tmp_pa
     result = run_command("serve", cwd=tmp_path)
     assert result.returncode == 2
     assert "tls" in result.stderr
-    assert "MISMATCH" in result.stderr
+    assert "private key of `cert`" in result.stderr

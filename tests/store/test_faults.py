@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from bridge import Processor
 from bridge.errors import RedisUnavailableError
 from bridge.job import Answer, Result
 from bridge.policy import Action, Outcome
@@ -333,3 +334,11 @@ async def test_a_claim_that_is_not_confirmed_in_time_is_handed_back(redis, open_
     turns.close()
     (waiting,) = redis.client.zrange(OWN + "waiting:q", 0, -1)
     assert waiting.split()[1:3] == [b"0", b"0"], "no attempt and no lapse"
+
+
+async def test_a_processor_that_gives_up_on_an_unconfirmed_claim_hands_the_job_back(redis):
+    redis.push("q", entry(1))
+    async with Processor(redis.url, replicas=1) as processor:
+        with pytest.raises(RedisUnavailableError):
+            await processor.process_next_job("q", lambda job: None, timeout=0)
+    assert (redis.client.zcard(OWN + "leased:q"), redis.client.zcard(OWN + "waiting:q")) == (0, 1)

@@ -13,7 +13,7 @@ end
 -- Hands back the jobs of a turn whose reply the consumer never got, or could not trust. Left alone
 -- their leases would lapse, and five lapses bury a job.
 local function undo_claims(queue, tag)
-  local _, leased, _, notes = held_keys(queue)
+  local held, leased, _, notes = held_keys(queue)
   local cursor, page = '0'
   repeat
     cursor, page = unpack(call('ZSCAN', leased, cursor, 'MATCH', '* ' .. tag .. '*', 'COUNT', 1000))
@@ -22,7 +22,12 @@ local function undo_claims(queue, tag)
       if call('HGET', notes, page[i]) then
         call('ZADD', leased, 0, page[i])
       elseif call('ZSCORE', leased, page[i]) then
-        settle(queue, {lease = page[i], hold = string.format('%s %d %sw', id, attempt - 1, rest), delay = 0})
+        local tracked = tracked_id(call('HGET', held, page[i]) or '')
+        settle(queue, {
+          lease = page[i], hold = string.format('%s %d %sw', id, attempt - 1, rest), delay = 0,
+          id = tracked and call('HGET', job_key(tracked), 'state') == 'running' and tracked,
+          state = 'retrying', attempts = attempt - 1,
+        })
       end
     end
   until cursor == '0'

@@ -12,13 +12,12 @@ from pyreqwest.response import Response
 
 from bridge.config.model import Route
 from bridge.errors import ConfigError
-from bridge.job import SUCCESS, Answer, Job, Result
+from bridge.job import REPLY_BYTES, SUCCESS, Answer, Job, Result
 from bridge.worker.targets.headers import Headers
 from bridge.worker.targets.reply import read_reply
 from bridge.worker.targets.tls import Pems, read_pems
 
 _CONNECT_TIMEOUT = 5.0
-_REPLY_BYTES = 64 << 10
 #: The status has decided the result by then; a body that takes longer is cut.
 _REPLY_TIME = 2.0
 #: Below the five seconds after which many servers close an idle connection.
@@ -91,7 +90,7 @@ class WebhookTarget:
             async with request.streamed_read_buffer_limit(0).build_streamed() as response:
                 status = response.status
                 stated = "0" if status == 204 else _header(response, "content-length")
-                length = min(int(stated), _REPLY_BYTES) if stated and stated.isdigit() else _REPLY_BYTES
+                length = min(int(stated), REPLY_BYTES) if stated and stated.isdigit() else REPLY_BYTES
                 body = await _read_body(response, length) if length else b""
         except (ConnectError, ConnectTimeoutError) as error:
             return Answer(Result.FAILED, f"no connection: {_cause(error)}", outage=True)
