@@ -38,30 +38,40 @@ class Report:
         self.runs = runs
         self.only = re.compile(only, re.IGNORECASE)
         self.rates = {}
+        self.rounds = []
 
     def chosen(self, cases):
         return {name: case for name, case in cases.items() if self.only.search(name)}
 
     def medians(self, *cases):
         """Runs the cases in turns, and returns each one's median run."""
-        rounds = [[case() for case in cases] for _ in range(self.runs)]
+        self.rounds = [[case() for case in cases] for _ in range(self.runs)]
         return [
             sorted(runs, key=lambda run: getattr(run, "rate", run))[len(runs) // 2]
-            for runs in zip(*rounds, strict=True)
+            for runs in zip(*self.rounds, strict=True)
         ]
 
     def peer(self):
         table(
-            "Jobs per second", "Bridge", "node-resque", "Ratio", "Bridge µs/job", "Redis µs/job", "Bridge MB"
+            "Jobs per second",
+            "Bridge",
+            "node-resque",
+            "Ratio",
+            "Range",
+            "Bridge µs/job",
+            "Redis µs/job",
+            "Bridge MB",
         )
         for name, pair in self.chosen(beside_peer.cases(self.rig)).items():
             ours, theirs = self.medians(*pair)
+            ratios = [a.rate / b.rate for a, b in self.rounds]
             self.rates[name] = (ours.rate, theirs.rate)
             row(
                 name,
                 f"{ours.rate:,.0f}",
                 f"{theirs.rate:,.0f}",
                 f"{ours.rate / theirs.rate:.2f}×",
+                f"{min(ratios):.2f} to {max(ratios):.2f}",
                 *costs(ours),
             )
 
@@ -124,8 +134,8 @@ def main():
     parser.add_argument("parts", nargs="*", choices=PARTS, help="default: all")
     parser.add_argument("--only", default="", help="a pattern for the cases' names")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--warm-up", type=float, default=1.5, help="seconds before each measurement")
-    parser.add_argument("--seconds", type=float, default=2.5, help="of each measurement")
+    parser.add_argument("--warm-up", type=float, default=3.0, help="seconds before each measurement")
+    parser.add_argument("--seconds", type=float, default=3.0, help="of each measurement")
     parser.add_argument("--chart", type=Path, help="write the cases beside the peer as an SVG")
     arguments = parser.parse_args()
     install()

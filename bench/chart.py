@@ -7,7 +7,7 @@ text { font: 13px system-ui, sans-serif; fill: #1f2328 } .note { fill: #59636e }
 .bar { fill: #2563eb } .behind { fill: #9ca3af } line { stroke: #59636e; stroke-dasharray: 3 3 }
 @media (prefers-color-scheme: dark) { text { fill: #f0f6fc } .note { fill: #9198a1 } .bar { fill: #60a5fa } }
 """
-_LEFT, _WIDTH, _ROW, _TOP = 200, 330, 28, 34
+_LEFT, _WIDTH, _ROW, _TOP = 210, 320, 28, 34
 
 
 def chart(rates):
