@@ -8,6 +8,7 @@ from datetime import timedelta
 from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.exceptions import ConnectError, ConnectTimeoutError, PyreqwestError, RequestTimeoutError
 from pyreqwest.http import Url
+from pyreqwest.request import StreamRequest
 from pyreqwest.response import Response
 
 from bridge.config.model import Route
@@ -83,15 +84,13 @@ class WebhookTarget:
         if not job.payload:
             # The library leaves it out, and many servers refuse a POST without it.
             headers.append(("content-length", "0"))
-        request = (client or self._pooled).post(self._url).headers(headers).body_bytes(job.payload)
+        builder = (client or self._pooled).post(self._url).headers(headers).body_bytes(job.payload)
+        # With no buffer, the status arrives even if the body never does.
+        request = builder.streamed_read_buffer_limit(0).build_streamed()
         began = time.monotonic()
         try:
-            # With no buffer, the status arrives even if the body never does.
-            async with request.streamed_read_buffer_limit(0).build_streamed() as response:
-                status = response.status
-                stated = "0" if status == 204 else _header(response, "content-length")
-                length = min(int(stated), REPLY_BYTES) if stated and stated.isdigit() else REPLY_BYTES
-                body = await _read_body(response, length) if length else b""
+            # A reply that is read at once needs no closing: it goes with this frame.
+            response = await request.__aenter__()
         except (ConnectError, ConnectTimeoutError) as error:
             return Answer(Result.FAILED, f"no connection: {_cause(error)}", outage=True)
         except RequestTimeoutError:
@@ -101,11 +100,17 @@ class WebhookTarget:
             if maybe_reused and time.monotonic() - began < _STALE_WITHIN:
                 return await self.deliver(job, self._unpooled)
             return Answer(Result.FAILED, f"connection lost: {_cause(error)}", outage=True)
+        status = response.status
+        stated = "0" if status == 204 else _header(response, "content-length")
+        length = min(int(stated), REPLY_BYTES) if stated and stated.isdigit() else REPLY_BYTES
+        body, whole = _body_at_hand(response, length) if length else (b"", True)
+        if not whole:
+            body = await _rest_of_body(request, response, body, length)
         self._answered_at = time.monotonic()
         named = _header(response, "bridge-result")
         if named is None and 200 <= status < 300 and not job.tracked:
             return SUCCESS
-        return read_reply(status, named, _header(response, "retry-after"), body, self._abort_on)
+        return read_reply(status, named, _header(response, "retry-after"), body[:length], self._abort_on)
 
 
 def _header(response: Response, name: str) -> str | None:
@@ -115,24 +120,35 @@ def _header(response: Response, name: str) -> str | None:
         return "(not ASCII)"
 
 
-async def _read_body(response: Response, length: int) -> bytes:
-    """Up to `length` bytes: as many as come in time."""
-    body = bytearray()
-    # A body mostly comes with its status. It is then read at once, and needs no timer.
-    reading = asyncio.Task(_fill(body, response, length), loop=asyncio.get_running_loop(), eager_start=True)
-    if not reading.done():
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(reading, _REPLY_TIME)
-    return bytes(body[:length])
+def _body_at_hand(response: Response, length: int) -> tuple[bytes, bool]:
+    """What has come along with the status, and whether that is all. It needs no task and no timer."""
+    body, reader = b"", response.body_reader
+    while len(body) < length:
+        reading = reader.read_chunk()
+        try:
+            reading.send(None)
+        except StopIteration as read:
+            if read.value is None:
+                break
+            body += read.value
+        except PyreqwestError:
+            break
+        else:
+            reading.close()
+            return body, False
+    return body, True
 
 
-async def _fill(body: bytearray, response: Response, length: int) -> None:
-    reader = response.body_reader
+async def _rest_of_body(request: StreamRequest, response: Response, body: bytes, length: int) -> bytes:
+    """As much as comes in time."""
     try:
-        while len(body) < length and (chunk := await reader.read_chunk()) is not None:
-            body += chunk
-    except PyreqwestError:
-        return
+        with contextlib.suppress(TimeoutError, PyreqwestError):
+            async with asyncio.timeout(_REPLY_TIME):
+                while len(body) < length and (chunk := await response.body_reader.read_chunk()) is not None:
+                    body += chunk
+        return body
+    finally:
+        await request.__aexit__(None, None, None)
 
 
 def _cause(error: Exception) -> str:
