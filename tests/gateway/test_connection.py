@@ -314,7 +314,9 @@ def test_the_token_is_checked_before_the_body_is_read(dial, path):
 
 def patched(statement):
     """A prefix that runs the real command after `statement`."""
-    imports = "import sys; from bridge.cli import main; from bridge.gateway import admission, connection"
+    imports = (
+        "import sys; from bridge.cli import main; from bridge.gateway import admission, connection, limits"
+    )
     return [sys.executable, "-c", f"{imports}; {statement}; sys.argv = sys.argv[3:]; main()"]
 
 
@@ -329,7 +331,10 @@ def test_a_fault_of_ours_is_a_500_and_is_logged_on_both_paths(tmp_path, redis, d
 
 def test_slow_and_idle_clients_are_cut_off_but_not_those_that_wait_for_us(tmp_path, dial, exits):
     routes = {"routed": {"target": "http://127.0.0.1:9/never"}}
-    prefix = patched("connection.HEAD_TIME, connection.BODY_TIME, connection.IDLE_TIME = 1, 1, 3")
+    prefix = patched(
+        "connection.HEAD_TIME, connection.BODY_TIME, connection.IDLE_TIME = 1, 1, 3;"
+        "limits.HEAD_TIME = limits.BODY_TIME = 1"
+    )
     site = exits.enter_context(running_site(tmp_path, prefix=prefix, tokens=TOKENS, routes=routes))
     rpc, over = GrpcCaller(site.bridge.grpc_address, token("app")), threading.Event()
     exits.callback(rpc.close)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,8 +61,10 @@ class Held:
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, redis, proxy):
+    def __init__(self, redis, proxy, monkeypatch):
         super().__init__()
+        # Jobs that are due together go in the order of their ids, and a run must be repeatable.
+        monkeypatch.setattr("bridge.names.id_prefix", map("turn{:04}-".format, itertools.count()).__next__)
         redis.client.flushall()
         self.redis, self.proxy = redis, proxy
         self.runner = asyncio.Runner()
@@ -142,6 +145,9 @@ class Machine(RuleBasedStateMachine):
     @rule(consumer=consumers, want=st.integers(1, 5))
     def claim(self, consumer, want):
         want = min(want, CONCURRENCY - len(self.in_hand[consumer]))
+        client, waiting = self.redis.client, OWN + "waiting:q"
+        for key in client.zrangebyscore(waiting, 0, (time.time() + HOUR / 2) * 1000):
+            client.zadd(waiting, {key: 0})
         lapsed, due, new = self.claimable(want)
         leases = self.turn(consumer, want).leases
         assert len(leases) == lapsed + due + new
@@ -256,5 +262,5 @@ class Machine(RuleBasedStateMachine):
 def test_the_store_behaves_like_the_model(redis, proxy, monkeypatch):
     monkeypatch.setattr("bridge.store.writer._PAUSE", 0.001)
     run_state_machine_as_test(
-        lambda: Machine(redis, proxy), settings=settings(max_examples=60, stateful_step_count=50)
+        lambda: Machine(redis, proxy, monkeypatch), settings=settings(max_examples=60, stateful_step_count=50)
     )
