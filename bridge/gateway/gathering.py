@@ -9,6 +9,8 @@ import asyncio
 #: Fewer callers than this never wait.
 _CROWD = 3
 _MOST_MILLISECONDS = 4
+#: Seconds for which a crowd is remembered. Answering one takes longer than gathering it.
+_LATELY = 0.05
 
 
 class Gathering:
@@ -23,7 +25,7 @@ class Gathering:
         """What to await before submitting, if there is a crowd."""
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            lately = loop.time() - self._last_at < _MOST_MILLISECONDS / 1000
+            lately = loop.time() - self._last_at < _LATELY
             milliseconds = max(self.in_flight, self._last_size if lately else 0) // _CROWD
             if not milliseconds:
                 return None
