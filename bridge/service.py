@@ -102,8 +102,6 @@ class Service:
                 on_ready()
                 # Start-up's objects live for ever; the collector need not walk them again and again.
                 gc.freeze()
-                # Jobs in flight alone pass the usual threshold, though they leave few cycles to collect.
-                gc.set_threshold(10_000)
                 await self._stop.wait()
                 deadline = time.monotonic() + self._config.shutdown_grace
                 await self._stop_intake()
