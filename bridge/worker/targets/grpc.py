@@ -28,8 +28,6 @@ _OPTIONS = (
     ("grpc.lb_policy_name", "round_robin"),
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_channelz", 0),
-    # Its retry layer copies every call, only to resend those in _UNSEEN. We do that ourselves.
-    ("grpc.enable_retries", 0),
     ("grpc.service_config_disable_resolution", 1),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
@@ -44,8 +42,6 @@ _OPTIONS = (
 # up to two minutes. A new channel finds a name's new addresses, and a name that has come back.
 _CHANNEL_LIFE = 30.0
 _FAILING_CHANNEL_LIFE = 2.0
-#: A server that is retiring a connection turns away the calls that cross its notice, without running them.
-_UNSEEN = re.compile(r"GOAWAY received|RST_STREAM with error code 7\b|REFUSED_STREAM")
 #: RESOURCE_EXHAUSTED for a message over a size limit is this job's fault alone.
 _TOO_LARGE = re.compile(r"larger than max|metadata size exceeds")
 
@@ -92,7 +88,7 @@ class GrpcTarget:
     async def close(self) -> None:
         await self._channel.close()
 
-    async def deliver(self, job: Job, resends: int = 3) -> Answer:
+    async def deliver(self, job: Job) -> Answer:
         if job.class_name is None:
             request = PerformRequest(id=job.id, queue=job.queue, attempt=job.attempt, raw=job.payload)
             metadata = self._headers.of(job, job.payload)
@@ -119,8 +115,6 @@ class GrpcTarget:
         except grpc.aio.AioRpcError as error:
             code, details = error.code(), error.details() or ""
             if code is _Code.UNAVAILABLE:
-                if resends and _UNSEEN.search(details):
-                    return await self.deliver(job, resends - 1)
                 channel.life = _FAILING_CHANNEL_LIFE
             return Answer(
                 Result.ABORT if code in _ABORTS else Result.FAILED,
