@@ -23,3 +23,11 @@ def parse_duration(value: object) -> float:
 def milliseconds(seconds: float) -> int:
     """Never zero, which Redis takes as no time limit or refuses."""
     return max(1, round(seconds * 1000))
+
+
+def named_duration(name: str, value: object) -> float:
+    """Seconds, from the Python argument `name`."""
+    try:
+        return parse_duration(value)
+    except ValueError as error:
+        raise ValueError(f"`{name}` {error}") from None

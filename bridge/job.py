@@ -22,6 +22,10 @@ class Result(enum.Enum):
     PENDING = "pending"
 
 
+def result_named(text: str) -> Result | None:
+    return Result.__members__.get(text.strip().upper())
+
+
 class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     """A result with its details. `result` is None if it was unexpected."""
 

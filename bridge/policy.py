@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from bridge import names
-from bridge.duration import DAY, parse_duration
+from bridge.duration import DAY, named_duration
 from bridge.job import Answer, Job, Result
 
 #: A job whose lease runs out this often probably kills the process that takes it.
@@ -44,14 +44,6 @@ class MoveTo:
     def __post_init__(self) -> None:
         if not names.QUEUE.fullmatch(self.queue):
             raise ValueError(f"a queue's name may have {names.QUEUE_RULE}")
-
-
-def named_duration(name: str, value: object) -> float:
-    """Seconds, from the Python argument `name`."""
-    try:
-        return parse_duration(value)
-    except ValueError as error:
-        raise ValueError(f"`{name}` {error}") from None
 
 
 @dataclass(frozen=True)
@@ -95,13 +87,16 @@ class Policy:
     def on_success(self) -> Outcome:
         return _dispose(self.finished, "succeeded")
 
+    def attempts_for(self, job: Job) -> int:
+        return (job.max_attempts or self.max_attempts) if self.retry else 1
+
     def decide(self, job: Job, answer: Answer) -> Outcome:
         match answer.result:
             case Result.SUCCESS:
                 return self.on_success
             case Result.EXPIRED:
                 return _dispose(self.expired, "expired")
-            case Result.FAILED if self.retry and job.attempt < (job.max_attempts or self.max_attempts):
+            case Result.FAILED if job.attempt < self.attempts_for(job):
                 delay = max(self.backoff.delay_after(job.attempt), asked_delay(answer))
                 return Outcome(Action.RETRY, "retrying", delay)
             case _:

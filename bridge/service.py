@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import importlib.util
 import os
 import resource
 import signal
@@ -148,11 +147,11 @@ class Service:
         disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
         if disabled or os.environ.get(asked[0]) == "none" or not any(map(os.environ.get, asked)):
             return None
-        if not (importlib.util.find_spec("opentelemetry") and importlib.util.find_spec("opentelemetry.sdk")):
+        try:
+            from bridge import tracing
+        except ModuleNotFoundError:
             self.store.log.warning("no spans are exported: install resque-bridge with its `otel` extra")
             return None
-        from bridge import tracing
-
         return tracing.Tracing()
 
 

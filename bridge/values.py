@@ -9,6 +9,8 @@ from typing import Any
 import msgspec
 
 BOM = b"\xef\xbb\xbf"
+#: How deep a job's arguments may be nested.
+MAX_DEPTH = 64
 STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 
 _UP_TO_AN_ESCAPE = re.compile(rb'([^"]*+(?:"[^"\\]*+"[^"]*+)*+)(%b|$)' % STRING)
@@ -57,7 +59,7 @@ def load(text: bytes) -> Any:
 def explain(text: bytes, error: Exception) -> ValueError:
     """Why the decoder refused `text`, in terms of what the sender can change."""
     if isinstance(error, RecursionError):
-        return ValueError("is nested too deep; arguments may have at most 64 levels")
+        return ValueError(f"is nested too deep; arguments may have at most {MAX_DEPTH} levels")
     try:
         text.decode()
     except UnicodeDecodeError as bad:

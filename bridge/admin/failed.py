@@ -15,7 +15,8 @@ from bridge.errors import Problem, RedisUnavailableError, excerpt, suggest
 from bridge.gateway.request import json_reader
 from bridge.gateway.web import json_response, read_body
 from bridge.store import failed, failed_changes
-from bridge.store.failed_entry import FailedEntry, parse_time
+from bridge.store.failed_entry import FailedEntry
+from bridge.store.failed_time import parse_time
 from bridge.store.store import Store
 
 _MOST_PER_PAGE = 200
@@ -75,27 +76,13 @@ class FailedApi:
         matches = Matcher(msgspec.convert(query, Filter), self._store.server.now())
         lists = await failed.failed_lists(self._store)
         page = FailedPage([], None, sum(lists.values()))
-        async for entry in self._walk(lists, cursor):
+        async for entry in failed.walk(self._store, lists, _place(cursor)):
             if matches(entry):
                 if len(page.jobs) == int(limit):
                     page.next = f"{entry.position}.{entry.list_name}"
                     break
                 page.jobs.append(_describe(entry, _TEXT_IN_LISTS, _LINES_IN_LISTS))
         return json_response(page)
-
-    async def _walk(self, lists: dict[str, int], cursor: str) -> AsyncIterator[FailedEntry]:
-        start, first = failed.END, "failed"
-        if match := re.fullmatch(r"([0-9]{1,12})\.(.+)", cursor, re.DOTALL):
-            start, first = int(match[1]), match[2]
-        elif cursor:
-            raise Problem(422, "`cursor` must be the `next` of an earlier page")
-        for name in sorted(lists, key=_list_order):
-            if _list_order(name) >= _list_order(first):
-                async for page in failed.newest_first(
-                    self._store, name, start if name == first else failed.END
-                ):
-                    for entry in page:
-                        yield entry
 
     async def show(self, request: Request) -> Response:
         return json_response(_describe(await self._find(request)))
@@ -153,8 +140,12 @@ class FailedApi:
         return StreamingResponse(lines(), media_type="application/x-ndjson")
 
 
-def _list_order(name: str) -> tuple[bool, str]:
-    return name != "failed", name
+def _place(cursor: str) -> tuple[str, int] | None:
+    if match := re.fullmatch(r"([0-9]{1,12})\.(.+)", cursor, re.DOTALL):
+        return match[2], int(match[1])
+    if cursor:
+        raise Problem(422, "`cursor` must be the `next` of an earlier page")
+    return None
 
 
 def _describe(entry: FailedEntry, limit: int = sys.maxsize, lines: int = sys.maxsize) -> FailedJob:

@@ -9,7 +9,8 @@ import msgspec
 
 from bridge.duration import parse_duration
 from bridge.errors import Problem
-from bridge.store.failed_entry import FailedEntry, parse_time
+from bridge.store.failed_entry import FailedEntry
+from bridge.store.failed_time import parse_time
 
 
 class Filter(msgspec.Struct, rename={"class_name": "class"}, forbid_unknown_fields=True):

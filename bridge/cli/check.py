@@ -11,6 +11,7 @@ from bridge.config.model import Config, Route
 from bridge.errors import RedisUnavailableError
 from bridge.logs import escape_controls
 from bridge.service import Role, Service
+from bridge.store.resque import worker_queues
 from bridge.store.store import Store
 from bridge.store.survey import Survey, survey
 
@@ -83,7 +84,7 @@ def _rival_workers(found: Survey, config: Config) -> Iterator[Finding]:
     """One finding for all the workers with the same list of queues."""
     workers_of = defaultdict[str, list[str]](list)
     for worker in found.workers:
-        workers_of[worker.split(":", 2)[-1]].append(worker)
+        workers_of[worker_queues(worker)].append(worker)
     for listed, workers in workers_of.items():
         patterns = listed.split(",")
         queues = [queue for queue in config.route_of_queue if _takes(patterns, queue)]

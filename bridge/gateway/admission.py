@@ -11,7 +11,7 @@ from bridge.errors import Problem, excerpt
 from bridge.gateway import active_job
 from bridge.gateway.auth import Caller
 from bridge.gateway.options import apply_options, valid_traceparent
-from bridge.gateway.request import JobRequest, RawRequest, check_batch_size
+from bridge.gateway.request import JobRequest, RawRequest
 from bridge.gateway.rules import Rule, Rules, entry_head
 from bridge.gateway.submission import Receipt, Submission, refuse_or_keep
 from bridge.job import Marks, claims_tracking, inner_class
@@ -21,7 +21,6 @@ from bridge.store.writer import Run, Verdicts, Writer
 if TYPE_CHECKING:
     from bridge.tracing import Tracing
 
-MAX_DEPTH = 64
 _BATCH_BYTES = 4 << 20
 #: Room for a request's other fields, around a job of the greatest size.
 _ENVELOPE_BYTES = 16 << 10
@@ -57,8 +56,6 @@ class Admission:
         partial: bool = False,
     ) -> Submission:
         """Raises a Problem if nothing is to be written. A request may be a problem already."""
-        if batch:
-            check_batch_size(len(requests))
         places: list[Receipt | Problem] = []
         runs: list[Run] = []
         entries: list[bytes] = []
@@ -99,7 +96,7 @@ class Admission:
             return self._admit_raw(caller, request, job_id)
         text = bytes(request.args)
         try:
-            args, value = values.clean(text, MAX_DEPTH)
+            args, value = values.clean(text, values.MAX_DEPTH)
         except ValueError as error:
             raise _bad_json("args", error) from None
         if type(value) is not list:
@@ -170,7 +167,7 @@ class Admission:
     ) -> tuple[bytes, bytes]:
         """The entry's arguments, and what the caller gave for them."""
         try:
-            text, value = values.clean(bytes(request.kwargs) or b"null", MAX_DEPTH)
+            text, value = values.clean(bytes(request.kwargs) or b"null", values.MAX_DEPTH)
         except ValueError as error:
             raise _bad_json("kwargs", error) from None
         if not rule.active_job:

@@ -8,7 +8,7 @@ from bridge.errors import Problem, RedisUnavailableError
 from bridge.gateway.auth import Caller
 from bridge.gateway.options import duration_field
 from bridge.job import Answer, Result
-from bridge.store.lease import Ticket
+from bridge.store.ticket import Ticket
 from bridge.store.tracking import JobStatus, Tracking
 from bridge.store.upkeep import Upkeep
 

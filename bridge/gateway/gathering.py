@@ -6,7 +6,7 @@ meet in the writer by themselves, and each would pay for a round trip of its own
 
 import asyncio
 
-#: Fewer callers than this never wait.
+#: A crowd waits a millisecond for each this many callers, so fewer never wait.
 _CROWD = 3
 _MOST_MILLISECONDS = 4
 #: Seconds for which a crowd is remembered. Answering one takes longer than gathering it.

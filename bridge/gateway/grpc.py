@@ -14,10 +14,7 @@ from bridge.gateway.gathering import Gathering
 from bridge.gateway.grpc_errors import Context, abort
 from bridge.gateway.grpc_messages import fill_receipt, job_request, job_status
 from bridge.gateway.grpc_reading import OpenReader, read
-from bridge.gateway.request import (
-    check_batch_size,
-    refuse_batch_key,
-)
+from bridge.gateway.request import check_batch_size, refuse_batch_key
 from bridge.protocol import answer_from
 from bridge.v1 import gateway_pb2 as pb
 
@@ -25,7 +22,8 @@ type Metadata = dict[str, Any]
 type Method = Callable[[Any, Caller, Metadata], Awaitable[Message]]
 
 SERVICE = pb.DESCRIPTOR.services_by_name["GatewayService"].full_name
-_TOKEN_HOLDER = Caller("", (), ())
+#: For calls whose credential is a delivery's token, inside the message.
+_NO_CALLER = Caller("", (), ())
 
 
 class GrpcGateway:
@@ -42,21 +40,21 @@ class GrpcGateway:
             "EnqueueBatch": self._handler(self._enqueue_batch, pb.EnqueueBatchRequest, submits=True),
             "GetJob": self._handler(self._get_job, pb.GetJobRequest),
             "CancelJob": self._handler(self._cancel_job, pb.CancelJobRequest),
-            "Heartbeat": self._handler(self._heartbeat, pb.HeartbeatRequest, needs_token=False),
-            "ReportResult": self._handler(self._report_result, pb.ReportResultRequest, needs_token=False),
+            "Heartbeat": self._handler(self._heartbeat, pb.HeartbeatRequest, needs_bearer=False),
+            "ReportResult": self._handler(self._report_result, pb.ReportResultRequest, needs_bearer=False),
         }
 
     def _handler(
-        self, method: Method, kind: type[Message], submits: bool = False, needs_token: bool = True
+        self, method: Method, kind: type[Message], submits: bool = False, needs_bearer: bool = True
     ) -> grpc.RpcMethodHandler[Any, Any]:
         async def handle(_: object, context: Context) -> Message:
             metadata: Metadata = dict(context.invocation_metadata() or ())
             try:
                 token = metadata.get("authorization")
-                caller = self._auth.caller(token and token.encode()) if needs_token else _TOKEN_HOLDER
+                caller = self._auth.caller(token and token.encode()) if needs_bearer else _NO_CALLER
                 if submits:
                     self._admission.check_open()
-                request = await (read if needs_token else self._open_reader.read)(context, kind)
+                request = await (read if needs_bearer else self._open_reader.read)(context, kind)
             except Problem as problem:
                 if submits:
                     self._admission.count_refusal(problem)

@@ -24,7 +24,7 @@ from bridge.gateway.request import (
 )
 from bridge.gateway.submission import Receipt, Submission
 from bridge.gateway.web import check_length, json_response, raw_headers, read_body
-from bridge.job import REPLY_BYTES, Answer, Result
+from bridge.job import REPLY_BYTES, Answer, result_named
 
 type Headers = Mapping[bytes, bytes]
 
@@ -124,7 +124,7 @@ class HttpGateway:
     async def _result(self, request: Request) -> Response:
         report = _read_report(await read_body(request, REPLY_BYTES))
         retry_after = duration_field(report.retry_after or 0, "retry_after", zero=True)
-        result = Result.__members__.get(report.result.strip().upper())
+        result = result_named(report.result)
         answer = Answer(
             result,
             f"the worker reported {result and result.value}",

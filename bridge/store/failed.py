@@ -4,7 +4,7 @@ Removing an entry only ever moves others towards the head. So a walk towards the
 entry twice, but misses none.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
 from bridge.store.failed_entry import FailedEntry
@@ -30,6 +30,22 @@ async def newest_first(store: Store, name: str, start: int = END) -> AsyncIterat
     while start >= 0 and (page := (await read_page(store, name, start, -1)).entries):
         yield page
         start = page[-1].position - 1
+
+
+async def walk(
+    store: Store, lists: Iterable[str], place: tuple[str, int] | None
+) -> AsyncIterator[FailedEntry]:
+    """The entries of one list after another, each newest first, from a list's name and a position in it."""
+    first, start = place or ("failed", END)
+    for name in sorted(lists, key=_list_order):
+        if _list_order(name) >= _list_order(first):
+            async for page in newest_first(store, name, start if name == first else END):
+                for entry in page:
+                    yield entry
+
+
+def _list_order(name: str) -> tuple[bool, str]:
+    return name != "failed", name
 
 
 async def find(store: Store, digest: str, position: int) -> FailedEntry | None:

@@ -1,19 +1,16 @@
 """A job in hand: where it comes from, its lease, and its outcome until that is stored."""
 
-import base64
-import contextlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Literal, cast
 
 import msgspec
 
-from bridge import names
-from bridge.job import Answer, Job
+from bridge.job import Answer, Job, read_job
 from bridge.policy import Action, Outcome
 
-_TICKET = re.compile(rf"({names.QUEUE.pattern}) ({names.QUEUE.pattern}) ([0-9]{{1,12}}) ([ -~]{{1,200}})")
+#: What Redis recorded about a job while nobody had it in hand. An answer is a long job's result.
+type Note = Literal["lapsed", "silent", "cancelled"] | Answer
 
 
 @dataclass(frozen=True)
@@ -33,16 +30,31 @@ class Lease(msgspec.Struct, gc=False):
     #: "<id> <attempt> <lapses> <claim>"; see scripts/_prelude.lua.
     key: str
     job: Job
-    #: What Redis recorded: "lapsed", "silent", "cancelled", or a late answer as JSON.
-    note: bytes | None = None
+    note: Note | None = None
 
     @property
     def is_new_attempt(self) -> bool:
-        return self.note in (None, b"lapsed")
+        return self.note in (None, "lapsed")
 
     @property
     def lapses(self) -> int:
         return int(self.key.split(" ")[2])
+
+    def waiting_key(self, attempts: int) -> str:
+        """The job's key while it waits to be tried again, with that many attempts used."""
+        return f"{self.job.id} {attempts} {self.key.split(' ', 2)[2]}w"
+
+
+def read_leases(queue: str, keys: list[bytes], entries: list[bytes]) -> list[Lease]:
+    leases = []
+    for key, entry in zip(map(bytes.decode, keys), entries, strict=True):
+        job_id, attempt, _ = key.split(" ", 2)
+        leases.append(Lease(key, read_job(entry, job_id, queue, int(attempt))))
+    return leases
+
+
+def read_note(text: bytes) -> Note:
+    return msgspec.json.decode(text, type=Answer) if text.startswith(b"{") else cast("Note", text.decode())
 
 
 class Settlement(msgspec.Struct, gc=False):
@@ -59,24 +71,3 @@ class Settlement(msgspec.Struct, gc=False):
 
 def hand_back(lease: Lease, delay: float = 0.0, answer: Answer = Answer(None)) -> Settlement:  # noqa: B008
     return Settlement(lease, Outcome(Action.HAND_BACK, "retrying", delay), answer, attempted=False)
-
-
-class Ticket(NamedTuple):
-    """What a delivery's token says: all that a gateway needs, even one that does not know the route yet."""
-
-    route: str
-    queue: str
-    #: `pending_timeout`, in milliseconds.
-    timeout: str
-    lease: str
-
-    @property
-    def token(self) -> str:
-        return base64.urlsafe_b64encode(" ".join(self).encode()).decode().rstrip("=")
-
-    @classmethod
-    def read(cls, token: str) -> Self | None:
-        with contextlib.suppress(ValueError):
-            if match := _TICKET.fullmatch(base64.urlsafe_b64decode(token + "==").decode()):
-                return cls(*match.groups())
-        return None

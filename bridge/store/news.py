@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 from bridge.errors import RedisUnavailableError
 from bridge.store.link import RefusedError
@@ -11,6 +12,9 @@ from bridge.store.store import Store
 
 _BLOCK = 30
 _PAUSE = 0.25
+
+#: What scripts announce: a route has work or free places, a job has ended, a delayed job is due sooner.
+type Kind = Literal["route", "job", "schedule"]
 
 
 class News:
@@ -21,7 +25,8 @@ class News:
         self._listeners: defaultdict[str, list[Callable[[], object]]] = defaultdict(list)
 
     @contextlib.contextmanager
-    def listening(self, topic: str, wake: Callable[[], object]) -> Iterator[None]:
+    def listening(self, kind: Kind, name: str | None, wake: Callable[[], object]) -> Iterator[None]:
+        topic = f"{kind}:{name}" if name else kind
         self._listeners[topic].append(wake)
         try:
             yield

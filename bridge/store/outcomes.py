@@ -43,7 +43,7 @@ def encode(settlement: Settlement, store: Store, worker: str) -> tuple[Write, by
             write.park, write.delay = True, milliseconds(outcome.delay)
             return write, None
         case Action.RETRY | Action.HAND_BACK:
-            write.hold = f"{job.id} {attempts} {lease.key.split(' ', 2)[2]}w"
+            write.hold = lease.waiting_key(attempts)
             write.delay = int(outcome.delay * 1000)
         case Action.MOVE:
             write.list, write.index, write.member = f"queue:{outcome.queue}", "queues", outcome.queue

@@ -4,20 +4,20 @@ import base64
 import os
 import re
 import socket
-import time
 from collections.abc import Sequence
 
 import msgspec
 
 from bridge import names, values
 from bridge.job import Answer, Job, Result, inner_class, with_marks
+from bridge.store.failed_time import failure_time
 
 # Ruby's JSON stops at 100 levels, and a failed entry adds one.
 _MAX_DEPTH = 98
 # resque-web prints these two without escaping them.
 _HARMLESS_CLASS = re.compile(r"[\w:.\\/-]{1,1000}")
 _HARMLESS_EXCEPTION = re.compile(r"[A-Za-z_][A-Za-z0-9_:.\\]{0,199}")
-_EXCEPTIONS = {
+_EXCEPTIONS: dict[Result | None, str] = {
     Result.FAILED: "Bridge::Failed",
     Result.ABORT: "Bridge::Aborted",
     Result.EXPIRED: "Bridge::Expired",
@@ -30,6 +30,11 @@ def worker_id(queues: Sequence[str]) -> str:
     host = re.sub(r"[^A-Za-z0-9_.-]", "_", socket.gethostname())
     # Ruby splits an id at its colons.
     return f"{host}:{os.getpid()}:{','.join(queues).replace(':', '_')}"
+
+
+def worker_queues(worker: str) -> str:
+    """The list of queues in a worker's id."""
+    return worker.split(":", 2)[-1]
 
 
 def readable_payload(entry: bytes) -> bytes:
@@ -59,15 +64,11 @@ def moved_entry(job: Job, to_raw_queue: bool) -> bytes:
     return job.payload if to_raw_queue else readable_payload(job.payload)
 
 
-def failure_time(now: float) -> str:
-    return time.strftime("%Y/%m/%d %H:%M:%S UTC", time.gmtime(now))
-
-
 def failed_entry(job: Job, answer: Answer, worker: str, now: float) -> bytes:
     exception, error = answer.exception, answer.message
     if not _HARMLESS_EXCEPTION.fullmatch(exception):
         error = f"{exception}: {error}" if exception else error
-        exception = _EXCEPTIONS.get(answer.result or Result.PENDING, "Bridge::UnexpectedResult")
+        exception = _EXCEPTIONS.get(answer.result, "Bridge::UnexpectedResult")
     return msgspec.json.encode(
         {
             "failed_at": failure_time(now),

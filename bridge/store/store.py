@@ -40,10 +40,10 @@ class Store:
         return f"{self.config.namespace}:{name}"
 
     def link(self) -> Link:
-        """A connection for the caller alone. `release` gives it back."""
+        """A connection for the caller alone. `put_back` ends that."""
         return self._idle.pop() if self._idle else Link(self.server, self.config.namespace)
 
-    def release(self, link: Link) -> None:
+    def put_back(self, link: Link) -> None:
         self._idle.append(link)
 
     async def run(self, script: Script, params: object, *entries: bytes, confirm: bool = False) -> Any:
@@ -57,7 +57,7 @@ class Store:
                 try:
                     return await link.run(script, params, *entries, confirm=confirm)
                 finally:
-                    self.release(link)
+                    self.put_back(link)
         except TimeoutError:
             raise RedisUnavailableError(TOO_MANY) from None
         finally:

@@ -30,7 +30,7 @@ async def survey(store: Store) -> Survey:
         ours = await link.call("ZRANGE", store.key("bridge:v1:workers"), 0, -1)
         workers = set(await link.call("SMEMBERS", store.key("workers"))) - set(ours)
     finally:
-        store.release(link)
+        store.put_back(link)
     info = dict(line.split(":", 1) for line in lines if ":" in line)
     return Survey(
         info, known > 0, failed_queues > 0, sorted(worker.decode(errors="replace") for worker in workers)

@@ -6,10 +6,10 @@ import msgspec
 
 from bridge.alarm import Alarm
 from bridge.job import Answer
-from bridge.store.lease import Ticket
 from bridge.store.news import News
 from bridge.store.script import Script
 from bridge.store.store import Store
+from bridge.store.ticket import Ticket
 
 _LOOK_UP = Script("look_up")
 _REPORT = Script("report")
@@ -40,7 +40,7 @@ class Tracking:
         alarm = Alarm()
         self._waiters.add(alarm)
         try:
-            with self._news.listening(f"job:{job_id}", alarm.ring):
+            with self._news.listening("job", job_id, alarm.ring):
                 while True:
                     left = 0.0 if self._closing else deadline - time.monotonic()
                     status = await self._run(job_id, owner, watch=left > 0)

@@ -9,13 +9,13 @@ import msgspec
 
 from bridge import names
 from bridge.duration import milliseconds
-from bridge.job import read_job
 from bridge.store import resque
-from bridge.store.lease import Lane, Lease, Settlement, Ticket
+from bridge.store.lease import Lane, Lease, Settlement, read_leases, read_note
 from bridge.store.link import TIMEOUT, UnansweredError, UnconfirmedError
 from bridge.store.outcomes import Write, encode, is_plain_success
 from bridge.store.script import Script
 from bridge.store.store import Store
+from bridge.store.ticket import Ticket
 
 _TURN = Script("turn")
 # One turn stays far below 50 ms in Redis.
@@ -24,7 +24,8 @@ _TURN_BYTES = 2 << 20
 #: Bytes a second that a turn is given time for, so that a huge job is not timed out until it is buried.
 _SLOWEST_TRANSFER = 8 << 20
 
-#: Why a turn took no more jobs. "starved" means that other processes hold the route's places.
+#: Why a turn took no more jobs. "starved" means that other processes hold the route's places;
+#: "paused" also stands for a queue whose jobs cannot be taken, since a key has the wrong type.
 type Stop = Literal["empty", "full", "bytes", "starved", "rate", "paused"]
 
 
@@ -91,7 +92,7 @@ class Turns:
         return self._void is not None
 
     def close(self) -> None:
-        self._store.release(self._link)
+        self._store.put_back(self._link)
 
     async def turn(
         self,
@@ -105,7 +106,7 @@ class Turns:
         new_first: bool = False,
         breaker: str | None = None,
     ) -> Turn:
-        """Takes up to `want` jobs. If this raises, the outcomes stay there and no job was handed out."""
+        """Takes up to `want` jobs. If this raises, outcomes stay in `outbox` and no job is handed out."""
         lane = self._lane
         params = _Params(
             queues=lane.queues,
@@ -197,13 +198,10 @@ class Turns:
 
     def _leases(self, claims: list[Any], notes: list[bytes]) -> list[Lease]:
         leases = []
-        for name, keys, entries in claims:
-            queue = name.decode()
-            for key, entry in zip(map(bytes.decode, keys), entries, strict=True):
-                job_id, attempt, _ = key.split(" ", 2)
-                leases.append(Lease(key, read_job(entry, job_id, queue, int(attempt))))
+        for queue, keys, entries in claims:
+            leases += read_leases(queue.decode(), keys, entries)
         if notes:
-            noted = dict(zip(map(bytes.decode, notes[::2]), notes[1::2], strict=True))
+            noted = dict(zip(map(bytes.decode, notes[::2]), map(read_note, notes[1::2]), strict=True))
             for lease in leases:
                 lease.note = noted.get(lease.key)
         if self._lane.route and self._lane.pending_timeout:

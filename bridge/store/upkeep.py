@@ -13,7 +13,7 @@ from bridge.store.script import Script
 from bridge.store.store import Store
 
 _PROMOTE = Script("promote")
-_HEARTBEAT = Script("heartbeat")
+_WORKERS = Script("workers")
 _BEAT = 5.0
 _WORKER_LIFE_MS = 15_000
 _PAUSE = 0.25
@@ -58,7 +58,7 @@ class Upkeep:
 
     async def _promote(self) -> None:
         alarm = Alarm()
-        with self.news.listening("schedule", alarm.ring):
+        with self.news.listening("schedule", None, alarm.ring):
             while True:
                 try:
                     wait, broken = await self.store.run(_PROMOTE, {"jobs": 1000, "bytes": 2 << 20})
@@ -86,5 +86,5 @@ class Upkeep:
             "life": _WORKER_LIFE_MS,
         }
         asked_at = time.time()
-        server.set_clock(await self.store.run(_HEARTBEAT, params) / 1000, asked_at)
+        server.set_clock(await self.store.run(_WORKERS, params) / 1000, asked_at)
         self._gone -= gone

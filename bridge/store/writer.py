@@ -118,7 +118,7 @@ class Writer:
                     _answer(requests, verdicts)
         finally:
             self._task = None
-            self._store.release(link)
+            self._store.put_back(link)
 
     def _take(self) -> list[_Request]:
         waiting = self._waiting

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bridge.alarm import Alarm
 from bridge.errors import RedisUnavailableError
-from bridge.store.lease import Lane, Lease, hand_back
+from bridge.store.lease import Lane, Lease, Settlement, hand_back
 from bridge.store.news import News, watch_queue
 from bridge.store.store import Store
 from bridge.store.turns import TURN_JOBS, Turn, Turns
@@ -18,7 +18,8 @@ _BYTES_IN_HAND = 64 << 20
 _LONGEST_SLEEP = 5.0
 _PAUSED_SLEEP = 1.0
 _PAUSE_AFTER_ERROR = 0.2
-_PATIENCE = 3.0
+#: After a fault, how long others get to renew their leases before we take their jobs.
+_TIME_TO_RENEW = 3.0
 #: How long outcomes get to reach Redis once the attempts have been cut off.
 _LAST_CHANCE = 3.0
 
@@ -31,6 +32,8 @@ class Consumer:
         self.worker = self._turns.worker
         #: The last turn's error, if it had one.
         self.error: RedisUnavailableError | None = None
+        #: The latest outcome that Redis has had.
+        self.last: Settlement | None = None
         self._store = store
         self._news = news
         self._lane = lane
@@ -67,7 +70,7 @@ class Consumer:
 
     async def _run(self, one_job_within: float | None) -> None:
         try:
-            with self._news.listening(f"route:{self._lane.route}", self._alarm.ring):
+            with self._news.listening("route", self._lane.route, self._alarm.ring):
                 await self._loop(one_job_within)
         finally:
             self._turns.close()
@@ -115,8 +118,7 @@ class Consumer:
         between_probes = is_open and breaker.until_probe() > 0
         # After a fault, a turn that takes nothing shows whether claims would get through.
         if recovering := self.error is not None:
-            # Others may have been cut off too. They get a moment to renew before we take their jobs.
-            self._patient_until = now + min(self._lane.lease, _PATIENCE)
+            self._patient_until = now + min(self._lane.lease, _TIME_TO_RENEW)
         if self._stopping or recovering or self._bytes >= _BYTES_IN_HAND:
             most = 0
         elif is_open:
@@ -137,7 +139,9 @@ class Consumer:
             breaker="open" if is_open and not self._stopping else "closed" if self._breaker_shown else None,
         )
         self.error, self._breaker_shown = None, is_open
-        self._attempts.report(turn)
+        self._attempts.report.turn(turn)
+        if settled := turn.stored or turn.lost:
+            self.last = settled[-1]
         self._start(turn)
         if turn.leases or self._running:
             self._idle = False

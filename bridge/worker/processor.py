@@ -12,15 +12,17 @@ from typing import Any, Self
 
 from bridge import names
 from bridge.config.load import build_config
+from bridge.duration import named_duration
 from bridge.errors import RedisUnavailableError, suggest
 from bridge.job import Job
-from bridge.policy import MoveTo, Policy, named_duration
+from bridge.policy import MoveTo, Policy
 from bridge.store.lease import Lane
 from bridge.store.store import Store
 from bridge.store.upkeep import Upkeep
 from bridge.worker.attempts import Attempts, Deliver
 from bridge.worker.consumer import Consumer
 from bridge.worker.hooks import HookCaller, Hooks
+from bridge.worker.report import Report
 
 type Callback = Callable[[Job], object]
 
@@ -94,16 +96,16 @@ class Processor(Hooks):
         with _awaitable(callback, 1) as deliver:
             consumer, attempts = self._consumer(lane, deliver)
             await consumer.run(named_duration("timeout", timeout), self._grace)
-        if attempts.last is None:
+        if consumer.last is None:
             if consumer.error:
                 raise consumer.error
             if attempts.started:
                 raise RedisUnavailableError("Redis refused the outcome; the job comes back after its lease")
             await attempts.hooks.call("on_no_job_available", lane.queues)
             return None
-        if self.reraise and attempts.last.answer.cause is not None:
-            raise attempts.last.answer.cause
-        return attempts.last.lease.job
+        if self.reraise and consumer.last.answer.cause is not None:
+            raise consumer.last.answer.cause
+        return consumer.last.lease.job
 
     async def run(self, queues: str | Sequence[str], callback: Callback, concurrency: int = 16) -> None:
         """Handles jobs until cancelled. Those that outlast `shutdown_grace` go back, their attempt unused."""
@@ -122,8 +124,8 @@ class Processor(Hooks):
         if not self._open:
             raise RuntimeError("use the processor inside `async with`")
         store = self._upkeep.store
-        hooks, tally = HookCaller(self, self.logger), store.tally.routes[lane.route or ""]
-        attempts = Attempts(lane, deliver, lambda: self.policy, hooks, self.logger, tally)
+        report = Report(lane.route, self.logger, store.tally.routes[lane.route or ""])
+        attempts = Attempts(lane, deliver, lambda: self.policy, HookCaller(self, self.logger), report)
         return Consumer(store, self._upkeep.news, lane, attempts), attempts
 
     def _lane(self, queues: str | Sequence[str], concurrency: int) -> Lane:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from bridge.store.failed_entry import parse_time
+from bridge.store.failed_time import parse_time
 from tests.admin.rig import add_failures, bulk, failed_numbers, failure, queued_numbers, running
 from tests.harness.waiting import until
 

@@ -1,1 +1,1 @@
-"""Real parts for tests: redis-server, the service as a process, remote workers and callers."""
+"""Real parts for tests: redis-server, the service as a process, and remote workers."""

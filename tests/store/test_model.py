@@ -155,7 +155,7 @@ class Machine(RuleBasedStateMachine):
             if position < lapsed + due:
                 state = "lapsed" if position < lapsed else "due"
                 job = self.take_again(self.find(lease, state))
-                assert lease.note == (b"lapsed" if state == "lapsed" else None)
+                assert lease.note == ("lapsed" if state == "lapsed" else None)
             else:
                 job = self.take_new()
                 assert lease.job.id not in {other.id for other in self.held}

@@ -10,10 +10,9 @@ import msgspec
 
 from bridge import values
 from bridge.duration import DAY
-from bridge.job import Answer, Result
+from bridge.job import Answer, Result, result_named
 
 _OUTAGES = frozenset({401, 403, 429, 502, 503, 504})
-_RESULTS = {result.value: result for result in Result}
 _EXCERPT = 500
 
 
@@ -23,7 +22,7 @@ def read_reply(
     """`named` and `retry_after` are the headers `bridge-result` and `Retry-After`."""
     reason = f"HTTP {status}"
     if named is not None:
-        result = _RESULTS.get(named.strip().lower())
+        result = result_named(named)
         reason += f", bridge-result: {result.value if result else 'an unknown value'}"
     elif 200 <= status < 300:
         result = Result.SUCCESS
