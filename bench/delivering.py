@@ -5,6 +5,8 @@ import socket
 import statistics
 import time
 
+import hiredis
+
 from bench.rig import HERE, IN_FLIGHT
 from bench.submitting import ARGS, JOB
 
@@ -49,8 +51,7 @@ def drain(rig, service, last_queue=QUEUE):
 def pick_up_times(rig, jobs=500):
     """Milliseconds from RPUSH on an idle queue until the target has the request: the median and p99."""
     rig.redis.client.flushall()
-    push = b"*3\r\n$5\r\nRPUSH\r\n$%d\r\nresque:queue:%b\r\n$%d\r\n%b\r\n"
-    push %= (13 + len(QUEUE), QUEUE.encode(), len(ENTRY), ENTRY.encode())
+    push = hiredis.pack_command(("RPUSH", f"resque:queue:{QUEUE}", ENTRY))
     times = []
     with (
         socket.create_server(("127.0.0.1", 0)) as server,

@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.harness.ports import free_port
+from tests.harness.ports import free_port, is_listening
 from tests.harness.redis_server import RedisServer
-from tests.harness.service import COMMAND, environment, to_toml
+from tests.harness.service import COMMAND, environment, resident_mb, to_toml
 from tests.harness.waiting import until
 
 HERE = Path(__file__).parent
@@ -66,22 +65,11 @@ class Process:
         assert self.popen.poll() is None, self.log.read_text()[-2000:]
 
     def wait_for_port(self, port):
-        def open_now():
-            self.check_alive()
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        until(open_now, 60)
+        until(lambda: self.check_alive() or is_listening(port), 60)
 
     def cpu_seconds(self):
-        return sum(int(stat.read_text().split()[0]) for stat in self._proc.glob("task/*/schedstat")) / 1e9
-
-    def peak_mb(self):
-        return int((self._proc / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-
-    @property
-    def _proc(self):
-        return Path(f"/proc/{self.popen.pid}")
+        threads = Path(f"/proc/{self.popen.pid}").glob("task/*/schedstat")
+        return sum(int(stat.read_text().split()[0]) for stat in threads) / 1e9
 
     def close(self):
         self.popen.kill()
@@ -148,7 +136,9 @@ class Rig:
             b - a for a, b in zip(before, self._reading(service, count), strict=True)
         )
         assert jobs, "no job went through"
-        return Sample(jobs / seconds, own / jobs * 1e6, redis / jobs * 1e6, service.peak_mb())
+        return Sample(
+            jobs / seconds, own / jobs * 1e6, redis / jobs * 1e6, resident_mb(service.popen, "VmHWM")
+        )
 
     def _reading(self, service, count):
         jobs, now, cpu = count(), time.perf_counter(), self.redis.client.info("cpu")

@@ -3,15 +3,16 @@
 import base64
 import contextlib
 import json
-import os
-import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import httpx
-import redis
+
+from tests.harness.ports import free_port, is_listening
+from tests.harness.redis_server import RedisServer
+from tests.harness.service import environment
+from tests.harness.waiting import until
 
 from .programs import DRIVERS, worker_command
 
@@ -21,29 +22,11 @@ SECRET = "whsec_" + base64.b64encode(b"conformance secret, 32 bytes long").decod
 ARGS = [9007199254740993, 2.5, 'é "日本" 🎉', [], {}, {"b": None, "a": True}]
 
 
-def eventually(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return value
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @contextlib.contextmanager
 def running(command, ports=(), **options):
     with subprocess.Popen(command, **options) as process:
         try:
-            eventually(lambda: process.poll() is not None or all(map(is_listening, ports)))
+            until(lambda: process.poll() is not None or all(map(is_listening, ports)), 60)
             assert process.poll() is None, f"{command} exited"
             yield process
         finally:
@@ -56,7 +39,10 @@ class Bridge:
     def __init__(self, stack, folder, scheme=None, settings=""):
         self.stack, self.folder = stack, folder
         self.ports = {"http": free_port(), "grpc": free_port()}
-        self.worker_port, redis_port = free_port(), free_port()
+        self.worker_port = free_port()
+        server = RedisServer(folder / "redis")
+        stack.callback(server.kill)
+        self.redis = server.client
         route = f"""
             [routes.remote]
             target = "{scheme}://127.0.0.1:{self.worker_port}"
@@ -65,7 +51,7 @@ class Bridge:
             pending_timeout = "1m"
         """
         (folder / "bridge.toml").write_text(f"""
-            redis = "redis://127.0.0.1:{redis_port}/0"
+            redis = "{server.url}"
             http = "127.0.0.1:{self.ports["http"]}"
             grpc = "127.0.0.1:{self.ports["grpc"]}"
             {settings}
@@ -79,12 +65,8 @@ class Bridge:
             active_job = true
             {route if scheme else ""}
         """)
-        server = ["redis-server", "--bind", "127.0.0.1", "--port", str(redis_port), "--save", ""]
-        stack.enter_context(running(server, [redis_port], cwd=folder, stdout=subprocess.DEVNULL))
         serve = [Path(sys.executable).with_name("resque-bridge"), "serve", "--config", folder / "bridge.toml"]
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("BRIDGE_")}
-        stack.enter_context(running(serve, self.ports.values(), env=environment))
-        self.redis = stack.enter_context(redis.Redis("127.0.0.1", redis_port))
+        stack.enter_context(running(serve, self.ports.values(), env=environment()))
         headers = {"authorization": f"Bearer {TOKEN}"}
         self.http = stack.enter_context(httpx.Client(base_url=self.url("http"), headers=headers, timeout=40))
 
@@ -105,9 +87,9 @@ class Bridge:
 
     def start_worker(self, kind):
         with (self.folder / "worker.log").open("w") as log:
-            environment = os.environ | {"WORKER_SECRET": SECRET}
             command = worker_command(kind, self.worker_port)
-            self.stack.enter_context(running(command, [self.worker_port], env=environment, stdout=log))
+            env = environment(WORKER_SECRET=SECRET)
+            self.stack.enter_context(running(command, [self.worker_port], env=env, stdout=log))
 
     def worker_said(self, start):
         """The rest of the first line that the worker prints with this start."""
@@ -116,7 +98,7 @@ class Bridge:
             lines = (self.folder / "worker.log").read_text().splitlines(keepends=True)
             return [line for line in lines if line.startswith(start) and line.endswith("\n")]
 
-        return eventually(find)[0].removeprefix(start).strip()
+        return until(find)[0].removeprefix(start).strip()
 
 
 class Driver:

@@ -14,8 +14,9 @@ import pytest
 
 from bridge.v1.worker_pb2 import PerformRequest
 from bridge.v1.worker_pb2_grpc import WorkerServiceStub
+from tests.harness.waiting import until
 
-from .harness import ARGS, SECRET, TOKEN, Bridge, eventually, running
+from .harness import ARGS, SECRET, TOKEN, Bridge, running
 from .programs import CLIENTS, HELPERS, PRODUCERS, SCHEMES, WORKERS, python
 from .relay import Relay
 
@@ -155,11 +156,11 @@ def test_curl_goes_on_with_heartbeats_after_one_is_lost(stack, tmp_path):
     settings = {"BRIDGE_URL": f"http://127.0.0.1:{relay.port}", "DELIVERY_TOKEN": token}
     environment = os.environ | settings | {"HEARTBEAT_SECONDS": "0.1"}
     with running([CLIENTS / "curl/long-job.sh", "cat"], env=environment, stdin=subprocess.PIPE):
-        eventually(lambda: relay.requests() >= 2)
+        until(lambda: relay.requests() >= 2)
         relay.lose = b"HTTP"
-        eventually(lambda: not relay.lose)
+        until(lambda: not relay.lose)
         before = relay.requests()
-        eventually(lambda: relay.requests() > before + 1, 15)
+        until(lambda: relay.requests() > before + 1, 15)
 
 
 def test_curl_ends_a_long_job_with_its_commands_result(stack, tmp_path):

@@ -9,7 +9,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import trustme
 
-from .harness import ARGS, Bridge, Driver, eventually, free_port
+from tests.harness.ports import free_port
+from tests.harness.waiting import until
+
+from .harness import ARGS, Bridge, Driver
 from .programs import DRIVERS
 from .proxy import LimitingProxy
 from .relay import Relay
@@ -119,7 +122,7 @@ def test_429_and_503_are_retried_for_a_while(bridge, relay, connect):
     client = connect()
     bridge.redis.rpush("resque:queue:plain-full", *["{}"] * QUEUE_LIMIT)
     client.send([job(1, queue="plain-full"), job(2)])
-    eventually(lambda: relay.requests() >= 3 and written(bridge))
+    until(lambda: relay.requests() >= 3 and written(bridge))
     assert connect(retry_for=0).enqueue("Mail", [], queue="plain-full")["raised"] == "QueueFullError"
     bridge.redis.delete("resque:queue:plain-full")
     assert [receipt["queue"] for receipt in client.receive()] == ["plain-full", "plain"]
@@ -129,7 +132,7 @@ def test_429_and_503_are_retried_for_a_while(bridge, relay, connect):
     bridge.redis.config_set("maxmemory", 1)
     try:
         client.send([job(3)])
-        eventually(lambda: relay.requests() >= before + 2)
+        until(lambda: relay.requests() >= before + 2)
     finally:
         bridge.redis.config_set("maxmemory", 0)
     assert client.receive()[0]["queue"] == "plain"
@@ -170,7 +173,7 @@ def test_jobs_are_looked_up_cancelled_and_finished_later(bridge, connect):
     for error, options, state in [("Abort", {}, "buried"), ("Retry", {"after": 3600}, "retrying")]:
         token = bridge.worker_said(f"pending {(id := enqueue('Long'))} ")
         assert client.fail(token, error, "out of paper", **options) is None
-        eventually(lambda id=id, state=state: client.get_job(id)["state"] == state)
+        until(lambda id=id, state=state: client.get_job(id)["state"] == state)
         assert "out of paper" in client.get_job(id)["error"]
 
 

@@ -33,6 +33,12 @@ def run_command(*arguments, cwd, env=None, input=None, timeout=60):
     )
 
 
+def resident_mb(process, field="VmRSS"):
+    """`VmHWM` gives the peak."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0]) / 1024
+
+
 def to_toml(config):
     def value(item):
         if isinstance(item, dict):
@@ -83,9 +89,7 @@ class Bridge:
         return [line for line in lines if message in (None, line["message"])]
 
     def resident_mb(self, field="VmRSS"):
-        """`VmHWM` gives the peak."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split(f"{field}:")[1].split()[0]) / 1024
+        return resident_mb(self.process, field)
 
     def stop(self, timeout=40):
         """SIGTERM; returns the exit code."""
