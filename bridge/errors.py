@@ -18,6 +18,10 @@ class RedisUnavailableError(Exception):
     """Redis did not do, or did not confirm, what was asked. A write may still have happened."""
 
 
+#: What callers with no token are told. The error itself may hold Redis's address.
+REDIS_IS_AWAY = "Redis does not answer; the service's log has the cause"
+
+
 class UnexpectedResultError(Exception):
     """A callback or target answered with something that is not a result."""
 

@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from bridge.errors import Problem, RedisUnavailableError
+from bridge.errors import REDIS_IS_AWAY, Problem, RedisUnavailableError
 from bridge.gateway.web import json_response
 from bridge.store.store import Store
 
@@ -20,8 +20,7 @@ class Health:
         try:
             await self._store.ping()
         except RedisUnavailableError:
-            # Anyone may ask, so Redis's address stays in the log.
-            raise Problem(503, "Redis does not answer; the service's log has the cause") from None
+            raise Problem(503, REDIS_IS_AWAY) from None
 
     def routes(self) -> list[Route]:
         return [Route("/healthz", self._alive), Route("/readyz", self._ready)]

@@ -1,10 +1,7 @@
 """Calls about a job that is already in: look-up, cancelling, and a long job's heartbeat and result."""
 
-import contextlib
-from collections.abc import Iterator
-
 from bridge import names
-from bridge.errors import Problem, RedisUnavailableError
+from bridge.errors import REDIS_IS_AWAY, Problem, RedisUnavailableError
 from bridge.gateway.auth import Caller
 from bridge.gateway.options import duration_field
 from bridge.job import Answer, Result
@@ -23,15 +20,13 @@ class FollowUp:
         seconds = duration_field(wait or 0, "wait", zero=True)
         if seconds > MAX_WAIT:
             raise Problem(422, f"`wait` may be at most {MAX_WAIT:g} s")
-        with _redis():
-            status = await self.tracking.look_up(_checked(job_id), _owner(caller), seconds)
+        status = await self.tracking.look_up(_checked(job_id), _owner(caller), seconds)
         if status is None:
             raise Problem(404, "this token has no such job; only jobs sent with `track` can be looked up")
         return status
 
     async def cancel(self, caller: Caller, job_id: str) -> JobStatus:
-        with _redis():
-            status = await self.tracking.cancel(_checked(job_id), _owner(caller))
+        status = await self.tracking.cancel(_checked(job_id), _owner(caller))
         if status is None:
             raise Problem(404, "this token has no such job; only delayed or tracked jobs can be cancelled")
         if status.state == "queued":
@@ -50,9 +45,12 @@ class FollowUp:
 
     async def _record(self, token: str, answer: Answer | None) -> None:
         ticket = Ticket.read(token)
-        with _redis():
-            if not (ticket and await self.tracking.report(ticket, answer)):
-                raise Problem(410, "this attempt is over, or the token is not one of ours")
+        try:
+            recorded = ticket and await self.tracking.report(ticket, answer)
+        except RedisUnavailableError:
+            raise Problem(503, REDIS_IS_AWAY) from None
+        if not recorded:
+            raise Problem(410, "this attempt is over, or the token is not one of ours")
 
 
 def _owner(caller: Caller) -> str | None:
@@ -63,11 +61,3 @@ def _checked(job_id: str) -> str:
     if not names.JOB_ID.fullmatch(job_id := job_id.lower()):
         raise Problem(404, "that is not a job's id")
     return job_id
-
-
-@contextlib.contextmanager
-def _redis() -> Iterator[None]:
-    try:
-        yield
-    except RedisUnavailableError as error:
-        raise Problem(503, str(error)) from None

@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from bridge.errors import Problem
+from bridge.errors import Problem, RedisUnavailableError
 from bridge.gateway.admission import Admission
 from bridge.gateway.auth import Auth, Caller
 from bridge.gateway.follow_up import FollowUp
@@ -64,6 +64,8 @@ class GrpcGateway:
             except Problem as problem:
                 too_late = problem.status == 409 and not submits
                 await abort(context, problem, grpc.StatusCode.FAILED_PRECONDITION if too_late else None)
+            except RedisUnavailableError as error:
+                await abort(context, Problem(503, str(error)))
 
         # On the wire this is a unary call. Reading the message ourselves lets us check the token
         # first, and limit how long it takes to arrive.

@@ -2,8 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from bridge.store.ticket import Ticket
+from bridge.v1 import gateway_pb2, gateway_pb2_grpc
 from tests.gateway.callers import GrpcCaller, HttpCaller, job, refusal
 from tests.harness.waiting import until
 
@@ -36,3 +40,21 @@ def test_both_protocols_answer_503_and_recover(serve, redis, exits):
     for caller in callers:
         caller.enqueue(job())
     assert len(redis.queue("plain")) == 2
+
+
+def test_callers_with_no_token_do_not_learn_where_redis_is(serve, redis, exits):
+    bridge = serve("gateway")
+    redis.kill()
+    token = Ticket("a", "a", "1", "a").token
+    replies = [bridge.http.get("/readyz"), bridge.http.post(f"/v1/deliveries/{token}/heartbeat")]
+    stub = gateway_pb2_grpc.GatewayServiceStub(
+        exits.enter_context(grpc.insecure_channel(bridge.grpc_address))
+    )
+    with pytest.raises(grpc.RpcError) as refused:
+        stub.Heartbeat(gateway_pb2.HeartbeatRequest(token=token))
+
+    assert [reply.status_code for reply in replies] == [503, 503]
+    assert refused.value.code() is grpc.StatusCode.UNAVAILABLE
+    for text in (*(reply.text for reply in replies), refused.value.details()):
+        assert "Redis does not answer" in text
+        assert str(redis.port) not in text
