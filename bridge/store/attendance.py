@@ -1,9 +1,12 @@
 """How many replicas of one primary to wait for, when Sentinel may promote any of them."""
 
+import math
 import time
 from typing import Any
 
 _COUNT_EVERY = 1.0
+#: Longer than a route's longest pause between turns.
+_TRUSTED_FOR = 10.0
 
 
 class Attendance:
@@ -15,11 +18,16 @@ class Attendance:
         #: Counting only raises it. It falls once the Sentinels have said that no failover is the cause.
         self.expected = 0
         self._offset = 0
-        self._count_at = 0.0
+        self._count_at = -math.inf
 
     @property
     def is_stale(self) -> bool:
         return time.monotonic() >= self._count_at
+
+    @property
+    def is_blind(self) -> bool:
+        """With no recent count to compare with, a replica that has just been promoted is not missed."""
+        return time.monotonic() >= self._count_at + _TRUSTED_FOR
 
     def count(self, role: list[Any]) -> None:
         """Takes the reply to ROLE."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis.exceptions import RedisError
 
@@ -13,6 +13,16 @@ from bridge.errors import RedisUnavailableError
 from bridge.store.connection import new_connection
 
 _TIMEOUT = 0.5
+
+
+class _View(NamedTuple):
+    """What one Sentinel says of the primary."""
+
+    address: str
+    #: Goes up with each failover.
+    epoch: int
+    is_down: bool
+    failing_over: bool
 
 
 class Sentinels:
@@ -36,19 +46,36 @@ class Sentinels:
 
     async def vouch_for(self, address: str) -> bool:
         """Whether most have that primary, and none that answers sees a failover."""
-        views = await asyncio.gather(*(self._vouches(sentinel, address) for sentinel in self._order))
-        return False not in views and 2 * views.count(True) > len(views)
+        views = await self._views(self._complain)
+        calm = all(view.address == address and not (view.is_down or view.failing_over) for view in views)
+        return calm and 2 * len(views) > len(self._order)
 
-    async def _vouches(self, sentinel: Endpoint, address: str) -> bool | None:
-        """Whether it has that primary, and no failover in view. None if it does not answer."""
-        try:
-            reply = [field.decode() for field in await self._ask(sentinel, "master")]
-        except (RedisError, OSError) as error:
-            self._complain(f"Sentinel {sentinel}: {str(error) or 'no answer'}")
-            return None
-        view = dict(zip(reply[::2], reply[1::2], strict=True))
-        troubled = {"s_down", "failover_in_progress"} & set(view["flags"].split(","))
-        return f"{view['ip']}:{view['port']}" == address and not troubled
+    async def are_replacing(self, address: str) -> bool:
+        """Whether any is failing over from that primary, or has. One that lags or is away is ignored."""
+        views = await self._views(lambda fault: None)
+        if any(view.failing_over and view.address == address for view in views):
+            return True
+        newest = max((view.epoch for view in views), default=0)
+        # Until its failover ends, a Sentinel's view has the old address beside the new epoch.
+        latest = [view for view in views if view.epoch == newest]
+        return bool(latest) and not any(view.address == address or view.failing_over for view in latest)
+
+    async def _views(self, complain: Callable[[str], object]) -> list[_View]:
+        """Of the Sentinels that answer."""
+
+        async def view_of(sentinel: Endpoint) -> _View | None:
+            try:
+                reply = [field.decode() for field in await self._ask(sentinel, "master")]
+            except (RedisError, OSError) as error:
+                complain(f"Sentinel {sentinel}: {str(error) or 'no answer'}")
+                return None
+            fields = dict(zip(reply[::2], reply[1::2], strict=True))
+            address, flags = f"{fields['ip']}:{fields['port']}", fields["flags"].split(",")
+            return _View(
+                address, int(fields["config-epoch"]), "s_down" in flags, "failover_in_progress" in flags
+            )
+
+        return [view for view in await asyncio.gather(*map(view_of, self._order)) if view]
 
     async def _ask(self, sentinel: Endpoint, question: str) -> Any:
         connection = new_connection(sentinel, self._tls)

@@ -85,10 +85,14 @@ class Server:
     async def replicas_to_wait_for(self, connection: AbstractConnection) -> int:
         if self._attendance is None:
             return self.replicas
-        attendance = self._attendance[_address(connection)]
+        attendance = self._attendance[address := _address(connection)]
         if attendance.is_stale:
             await connection.send_command("ROLE")
-            attendance.count(await connection.read_response())
+            role = await connection.read_response()
+            # In this order, a failover that the Sentinels do not see yet began after the count.
+            if attendance.is_blind and self.sentinels and await self.sentinels.are_replacing(address):
+                raise RedisUnavailableError("Sentinel is replacing Redis's primary")
+            attendance.count(role)
         return max(self.replicas, attendance.expected)
 
     async def make_do_with(self, connection: AbstractConnection, confirmed: int) -> bool:

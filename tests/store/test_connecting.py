@@ -216,6 +216,28 @@ async def test_a_replica_that_is_away_holds_up_one_write_and_a_planned_failover_
     assert set(acknowledged) <= set(redis.primary.queue("q"))
 
 
+async def test_processes_that_start_during_a_planned_failover_lose_no_write(open_store, tmp_path, exits):
+    redis = exits.enter_context(Replicated(tmp_path))
+    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels)
+    acknowledged = []
+
+    async def start_and_write(number):
+        with contextlib.suppress(RedisUnavailableError):
+            await write(Writer(await open_store(f"redis+sentinel://{hosts}/{NAME}")), number)
+            acknowledged.append(entry(number))
+
+    # Not the first in the URL, which goes on naming the old primary for a while.
+    redis.ask_for_failover(redis.sentinels[-1])
+    failover = asyncio.create_task(asyncio.to_thread(redis.wait_for_new_primary))
+    async with asyncio.TaskGroup() as starts:
+        for number in itertools.takewhile(lambda _: not failover.done(), itertools.count()):
+            starts.create_task(start_and_write(number))
+            await asyncio.sleep(0.05)
+    await failover
+    assert acknowledged
+    assert set(acknowledged) <= set(redis.primary.queue("q"))
+
+
 @pytest.mark.parametrize(
     ("views", "enough"),
     [
