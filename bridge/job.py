@@ -41,6 +41,8 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
     #: The target itself seems to be at fault, rather than this job.
     outage: bool = False
     timed_out: bool = False
+    #: An outage that may have come in the middle of the job, such as a connection that broke.
+    may_have_run: bool = False
     #: What a Python callback raised.
     cause: Any = None
 

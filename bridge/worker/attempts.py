@@ -80,7 +80,9 @@ class Attempts:
         breaker.record(job.id, answer.outage)
         if breaker.is_open != was_open:
             self.report.breaker(breaker.is_open, job, answer)
-        if was_open and answer.outage and not answer.timed_out:
+        # Attempts in flight when it opened are spared as probes are, unless that repeats a run-once job.
+        spared = probe or not (answer.may_have_run and self._policy().attempts_for(job) == 1)
+        if was_open and spared and answer.outage and not answer.timed_out:
             return hand_back(lease, asked_delay(answer), answer)
         if answer.result is Result.PENDING:
             if timeout := self._lane.pending_timeout:

@@ -5,6 +5,7 @@ import threading
 import time
 from itertools import pairwise
 
+import grpc
 import pytest
 
 from tests.harness.ports import free_port
@@ -47,6 +48,27 @@ def test_it_opens_on_the_fifth_job_and_closes_on_any_other_answer(route):
     route.says(FAILED)
     route.drain()
     assert route.logs("breaker closed")
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer", "may_have_run"),
+    [
+        pytest.param("webhook", lambda connection: None, True, id="hung up"),
+        ("webhook", 502, True),
+        ("webhook", 503, False),
+        ("grpc", grpc.StatusCode.UNAVAILABLE, True),
+        ("grpc", grpc.StatusCode.UNAUTHENTICATED, False),
+    ],
+)
+@with_options(retry=False, concurrency=12)
+def test_run_once_jobs_in_flight_when_it_opens_come_again_only_if_they_cannot_have_run(
+    route, answer, may_have_run
+):
+    together = threading.Barrier(12)
+    route.answer = lambda d: (together.wait(30), answer)[1] if len(route.deliveries) <= 12 else SUCCESS
+    route.push(*map(entry, range(12)))
+    route.drain()
+    assert (len(route.failed()), len(route.deliveries)) == ((12, 12) if may_have_run else (5, 19))
 
 
 @with_options(max_attempts=8)

@@ -122,6 +122,7 @@ class GrpcTarget:
                 error=f"gRPC {code.name}: {details}",
                 outage=code in _OUTAGES and not _TOO_LARGE.search(details),
                 timed_out=code is _Code.DEADLINE_EXCEEDED,
+                may_have_run=code is _Code.UNAVAILABLE,
             )
         finally:
             channel.calls -= 1

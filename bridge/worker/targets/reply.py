@@ -12,7 +12,9 @@ from bridge import values
 from bridge.duration import DAY
 from bridge.job import Answer, Result, result_named
 
-_OUTAGES = frozenset({401, 403, 429, 502, 503, 504})
+#: A proxy's words for a worker that went away, perhaps with the job in hand.
+_BROKEN_OFF = frozenset({502, 504})
+_OUTAGES = _BROKEN_OFF | {401, 403, 429, 503}
 _EXCERPT = 500
 
 
@@ -48,6 +50,7 @@ def read_reply(
         output=body,
         # A worker that names its result is up, whatever the status.
         outage=named is None and result is Result.FAILED and status in _OUTAGES,
+        may_have_run=status in _BROKEN_OFF,
     )
 
 

@@ -32,7 +32,7 @@ class WebhookTarget:
         self._headers = Headers(name, route)
         self._abort_on = frozenset(route.abort_on)
         self._timeout = route.timeout
-        self._retry, self._max_attempts = route.retry, route.max_attempts
+        self._policy = route.policy
         self._answered_at = -_IDLE_TIMEOUT
         pems = read_pems(name, route)
         try:
@@ -73,7 +73,7 @@ class WebhookTarget:
     async def deliver(self, job: Job, client: Client | None = None) -> Answer:
         # A kept connection that breaks may have been stale, or the worker may have crashed on this job.
         # We cannot tell which, and send it again, so a job that is to run only once gets a new one.
-        if not self._retry or (job.max_attempts or self._max_attempts) == 1:
+        if self._policy.attempts_for(job) == 1:
             client = self._unpooled
         headers = self._headers.of(job, job.payload)
         headers += (
@@ -99,7 +99,7 @@ class WebhookTarget:
             maybe_reused = client is None and self._answered_at > began - _IDLE_TIMEOUT
             if maybe_reused and time.monotonic() - began < _STALE_WITHIN:
                 return await self.deliver(job, self._unpooled)
-            return Answer(Result.FAILED, f"connection lost: {_cause(error)}", outage=True)
+            return Answer(Result.FAILED, f"connection lost: {_cause(error)}", outage=True, may_have_run=True)
         status = response.status
         stated = "0" if status == 204 else _header(response, "content-length")
         length = min(int(stated), REPLY_BYTES) if stated and stated.isdigit() else REPLY_BYTES
