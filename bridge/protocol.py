@@ -4,14 +4,14 @@ from bridge.job import REPLY_BYTES, Answer, Result
 from bridge.v1 import worker_pb2
 from bridge.v1.gateway_pb2 import ReportResultRequest
 
-RESULTS: dict[int, Result] = {
+_RESULTS: dict[int, Result] = {
     worker_pb2.RESULT_UNSPECIFIED: Result.SUCCESS,
     **{worker_pb2.Result.Value(f"RESULT_{result.name}"): result for result in Result},
 }
 
 
 def answer_from(message: worker_pb2.PerformResponse | ReportResultRequest) -> Answer:
-    result = RESULTS.get(message.result)
+    result = _RESULTS.get(message.result)
     return Answer(
         result,
         f"RESULT_{result.name}" if result else f"the unknown result {message.result}",

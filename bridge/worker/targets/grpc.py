@@ -1,15 +1,18 @@
 """Delivers jobs to a gRPC WorkerService."""
 
+import asyncio
+import contextlib
 import re
 import time
 from collections.abc import Iterator
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from bridge.config.model import Route
 from bridge.job import SUCCESS, Answer, Job, Result
-from bridge.protocol import RESULTS, answer_from
-from bridge.v1.worker_pb2 import PerformRequest, PerformResponse
+from bridge.protocol import answer_from
+from bridge.v1.worker_pb2 import RESULT_SUCCESS, PerformRequest, PerformResponse
 from bridge.worker.targets.headers import Headers
 from bridge.worker.targets.tls import read_pems
 
@@ -44,6 +47,7 @@ _CHANNEL_LIFE = 30.0
 _FAILING_CHANNEL_LIFE = 2.0
 #: RESOURCE_EXHAUSTED for a message over a size limit is this job's fault alone.
 _TOO_LARGE = re.compile(r"larger than max|metadata size exceeds")
+_BARE_SUCCESSES = (b"", PerformResponse(result=RESULT_SUCCESS).SerializeToString())
 
 
 class _Metadata(grpc.aio.Metadata):
@@ -65,8 +69,8 @@ class _Channel:
             self._channel = grpc.aio.secure_channel(address, credentials, _OPTIONS)
         else:
             self._channel = grpc.aio.insecure_channel(address, _OPTIONS)
-        self.perform = self._channel.unary_unary(
-            "/bridge.v1.WorkerService/Perform", PerformRequest.SerializeToString, PerformResponse.FromString
+        self.perform: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
+            "/bridge.v1.WorkerService/Perform"
         )
         self.opened_at = time.monotonic()
         self.life = _CHANNEL_LIFE
@@ -89,18 +93,11 @@ class GrpcTarget:
         await self._channel.close()
 
     async def deliver(self, job: Job) -> Answer:
-        if job.class_name is None:
-            request = PerformRequest(id=job.id, queue=job.queue, attempt=job.attempt, raw=job.payload)
-            metadata = self._headers.of(job, job.payload)
-        else:
-            request = PerformRequest(
-                id=job.id,
-                queue=job.queue,
-                attempt=job.attempt,
-                class_name=job.class_name,
-                args_json=job.args_json.decode(),
-            )
-            metadata = self._headers.of(job, job.class_name.encode(), b"\n", job.args_json)
+        request, signed = _request(job)
+        metadata = self._headers.of(job, signed) + self._headers.fixed
+        del signed
+        # grpcio's code empties the CPU's caches, so a turn's jobs all get this far before any enters it.
+        await asyncio.sleep(0)
         channel = self._channel
         if time.monotonic() - channel.opened_at > channel.life:
             old, channel = channel, _Channel(self._address, self._credentials)
@@ -109,9 +106,7 @@ class GrpcTarget:
                 await old.close()
         channel.calls += 1
         try:
-            response = await channel.perform(
-                request, timeout=self._timeout, metadata=_Metadata(metadata + self._headers.fixed)
-            )
+            reply = await channel.perform(request, timeout=self._timeout, metadata=_Metadata(metadata))
         except grpc.aio.AioRpcError as error:
             code, details = error.code(), error.details() or ""
             if code is _Code.UNAVAILABLE:
@@ -128,8 +123,26 @@ class GrpcTarget:
             channel.calls -= 1
             if channel is not self._channel and not channel.calls:
                 await channel.close()
-        if response is None:
-            return Answer(None, "the reply is not a PerformResponse")
-        if RESULTS.get(response.result) is Result.SUCCESS and not job.tracked:
-            return SUCCESS
-        return answer_from(response)
+        return SUCCESS if reply in _BARE_SUCCESSES else _read_reply(reply)
+
+
+def _request(job: Job) -> tuple[bytes, bytes]:
+    """The message, and the part of it that is signed."""
+    if job.class_name is None:
+        request = PerformRequest(id=job.id, queue=job.queue, attempt=job.attempt, raw=job.payload)
+        return request.SerializeToString(), job.payload
+    request = PerformRequest(
+        id=job.id,
+        queue=job.queue,
+        attempt=job.attempt,
+        class_name=job.class_name,
+        args_json=job.args_json.decode(),
+    )
+    return request.SerializeToString(), b"%b\n%b" % (job.class_name.encode(), job.args_json)
+
+
+def _read_reply(reply: bytes | None) -> Answer:
+    if reply is not None:
+        with contextlib.suppress(DecodeError):
+            return answer_from(PerformResponse.FromString(reply))
+    return Answer(None, "the reply is not a PerformResponse")

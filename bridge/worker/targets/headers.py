@@ -23,17 +23,17 @@ class Headers:
                 raise ConfigError(f"{key}: must be one line of printable ASCII")
             self.fixed.append((header.lower(), value))
 
-    def of(self, job: Job, *body: bytes) -> list[tuple[str, str]]:
-        """Signs the parts of `body` as Standard Webhooks does."""
+    def of(self, job: Job, body: bytes) -> list[tuple[str, str]]:
+        """Signs `body` as Standard Webhooks does."""
         timestamp = str(int(time.time()))
         headers = [("webhook-id", job.id), ("webhook-timestamp", timestamp)]
         if self._signers:
-            signatures = []
+            signed, signatures = f"{job.id}.{timestamp}.".encode() + body, b""
             for signer in self._signers:
                 mac = signer.copy()
-                mac.update(b"".join((f"{job.id}.{timestamp}.".encode(), *body)))
-                signatures.append("v1," + b2a_base64(mac.digest(), newline=False).decode())
-            headers.append(("webhook-signature", " ".join(signatures)))
+                mac.update(signed)
+                signatures += b" v1," + b2a_base64(mac.digest(), newline=False)
+            headers.append(("webhook-signature", signatures[1:].decode()))
         if job.traceparent:
             headers.append(("traceparent", job.traceparent))
         if job.token:
