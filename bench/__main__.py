@@ -12,7 +12,8 @@ from bench import beside_peer, commands, delivering, options, submitting
 from bench.chart import chart
 from bench.rig import HERE, Rig
 
-PARTS = ("peer", "rest", "options", "commands")
+#: Each part's seconds of warm-up. Node.js takes six or seven to reach its full speed.
+PARTS = {"peer": 10.0, "rest": 2.0, "options": 1.0, "commands": 0.0}
 
 
 def install():
@@ -134,16 +135,16 @@ def main():
     parser.add_argument("parts", nargs="*", choices=PARTS, help="default: all")
     parser.add_argument("--only", default="", help="a pattern for the cases' names")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--warm-up", type=float, default=3.0, help="seconds before each measurement")
+    parser.add_argument("--warm-up", type=float, help="seconds before each measurement; default: by part")
     parser.add_argument("--seconds", type=float, default=3.0, help="of each measurement")
     parser.add_argument("--chart", type=Path, help="write the cases beside the peer as an SVG")
     arguments = parser.parse_args()
     install()
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as exits:
-        report = Report(
-            Rig(Path(folder), exits, arguments.warm_up, arguments.seconds), arguments.runs, arguments.only
-        )
+        rig = Rig(Path(folder), exits, arguments.seconds)
+        report = Report(rig, arguments.runs, arguments.only)
         for part in arguments.parts or PARTS:
+            rig.warm_up = PARTS[part] if arguments.warm_up is None else arguments.warm_up
             getattr(report, part)()
     if arguments.chart:
         arguments.chart.write_text(chart(report.rates))

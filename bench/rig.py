@@ -77,9 +77,9 @@ class Process:
 
 
 class Rig:
-    def __init__(self, folder, exits, warm_up, seconds):
+    def __init__(self, folder, exits, seconds):
         self.folder = folder
-        self.warm_up = warm_up
+        self.warm_up = 0.0
         self.seconds = seconds
         # Whatever this process starts stays off the service's core, unless it is told otherwise.
         os.sched_setaffinity(0, {LOAD_CORE})
