@@ -24,9 +24,9 @@ _TURN_BYTES = 2 << 20
 #: Bytes a second that a turn is given time for, so that a huge job is not timed out until it is buried.
 _SLOWEST_TRANSFER = 8 << 20
 
-#: Why a turn took no more jobs. "more": it had its fill, and the next may follow at once. "starved": other
-#: processes hold the route's places. "paused" also stands for a queue with a key of the wrong type.
-type Stop = Literal["empty", "full", "more", "starved", "rate", "paused"]
+#: Why a turn took no more jobs. "starved" means that other processes hold the route's places;
+#: "paused" also stands for a queue whose jobs cannot be taken, since a key has the wrong type.
+type Stop = Literal["empty", "full", "bytes", "starved", "rate", "paused"]
 
 
 class Turn(msgspec.Struct):

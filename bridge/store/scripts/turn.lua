@@ -37,10 +37,7 @@ if route then
     call('PEXPIRE', consumers, params.lease)
   end
   local sharing = math.max(1, call('ZCOUNT', consumers, int(now), '+inf'))
-  local share = math.ceil(params.concurrency / sharing)
-  limit(share - params.in_hand, 'full')
-  -- Quick jobs that start together end together, and would leave the process idle through each turn.
-  limit(math.ceil(share * 0.85), 'more')
+  limit(math.ceil(params.concurrency / sharing) - params.in_hand, 'full')
   if params.breaker == 'open' then
     call('SET', route_key('breaker', route), 'open', 'PX', params.lease)
   elseif params.breaker == 'closed' then
@@ -82,7 +79,7 @@ if not params.leaving then
 end
 
 if bytes <= 0 then
-  stop = 'more'
+  stop = 'bytes'
 elseif started < want then
   -- Waiting for an entry would spin, on a queue whose entries cannot be taken.
   stop = stuck and 'paused' or 'empty'

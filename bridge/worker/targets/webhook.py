@@ -25,6 +25,7 @@ _REPLY_TIME = 2.0
 _IDLE_TIMEOUT = 4.0
 #: A connection that the target had already closed fails within a round trip.
 _STALE_WITHIN = 0.5
+_WORTH_COPYING = 8 << 10
 
 
 class WebhookTarget:
@@ -84,7 +85,12 @@ class WebhookTarget:
         if not job.payload:
             # The library leaves it out, and many servers refuse a POST without it.
             headers.append(("content-length", "0"))
-        builder = (client or self._pooled).post(self._url).headers(headers).body_bytes(job.payload)
+        builder = (client or self._pooled).post(self._url).headers(headers)
+        # The library copies text. Bytes it borrows, and its thread then needs the GIL to give them back.
+        if len(job.payload) < _WORTH_COPYING and job.payload.isascii():
+            builder = builder.body_text(job.payload.decode())
+        else:
+            builder = builder.body_bytes(job.payload)
         # With no buffer, the status arrives even if the body never does.
         request = builder.streamed_read_buffer_limit(0).build_streamed()
         began = time.monotonic()
