@@ -12,7 +12,7 @@ from bridge.gateway.auth import Auth, Caller
 from bridge.gateway.follow_up import FollowUp
 from bridge.gateway.gathering import Gathering
 from bridge.gateway.grpc_errors import Context, abort
-from bridge.gateway.grpc_messages import fill_receipt, job_request, job_status
+from bridge.gateway.grpc_messages import fill_receipt, job_request, job_requests, job_status
 from bridge.gateway.grpc_reading import OpenReader, read
 from bridge.gateway.request import check_batch_size, refuse_batch_key
 from bridge.protocol import answer_from
@@ -97,7 +97,7 @@ class GrpcGateway:
             self._admission.count_refusal(problem)
             raise
         trace = metadata.get("traceparent")
-        requests = [job_request(job) for job in request.jobs]
+        requests = job_requests(request)
         response = pb.EnqueueBatchResponse()
         add = response.jobs.add
         for place in await self._admission.submit(caller, requests, trace, True, request.partial).wait():

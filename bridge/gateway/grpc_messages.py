@@ -33,6 +33,17 @@ def parse[M: Message](data: bytes, kind: type[M]) -> M:
         raise Problem(400, detail) from None
 
 
+def job_requests(batch: pb.EnqueueBatchRequest) -> list[JobRequest | Problem]:
+    # Read as a single job, a batch's jobs merge. That shows at once whether any of them has an option.
+    merged = pb.EnqueueRequest.FromString(batch.SerializeToString()).job
+    if any(field.number > pb.Job.ARGS_JSON_FIELD_NUMBER for field, _ in merged.ListFields()):
+        return [job_request(job) for job in batch.jobs]
+    return [
+        JobRequest(job.class_name or None, job.queue or None, Raw((job.args_json or "[]").removeprefix(_BOM)))
+        for job in batch.jobs
+    ]
+
+
 def job_request(job: pb.Job, key: str | None = None) -> JobRequest | Problem:
     """`key` is the call's `idempotency-key` metadata."""
     request = JobRequest()

@@ -8,6 +8,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
+from bridge.gateway.grpc_messages import job_request, job_requests
 from bridge.v1 import gateway_pb2 as pb
 from tests.gateway.callers import GrpcCaller, job, refusal
 from tests.harness.service import run_command, to_toml
@@ -57,6 +58,18 @@ def test_a_field_that_cannot_be_used_is_named(site, rpc, fields, pointer):
 def test_arguments_may_start_with_a_byte_order_mark(site, rpc):
     rpc.enqueue(job(args=b"\xef\xbb\xbf[\r\n1\r\n]\r\n"))
     assert site.redis.queue("plain") == [b'{"class":"Job","args":[1]}']
+
+
+@pytest.mark.parametrize("option", [field.name for field in pb.Job.DESCRIPTOR.fields[3:]] + [None])
+def test_a_job_reads_the_same_in_a_batch_as_alone(option):
+    jobs = [pb.Job(), pb.Job(queue="q", class_name="Job", args_json="\ufeff[1]"), pb.Job(args_json="\ufeff")]
+    if option:
+        field = pb.Job.DESCRIPTOR.fields_by_name[option]
+        # For the fields that can tell, a zero is not the same as no value.
+        value = {} if field.message_type else field.default_value
+        jobs.insert(1, pb.Job(**{option: value if field.has_presence else type(value)(1)}))
+        assert job_request(jobs[1]) != job_request(pb.Job())
+    assert job_requests(pb.EnqueueBatchRequest(jobs=jobs)) == [job_request(each) for each in jobs]
 
 
 def test_the_token_is_checked_before_the_message_comes(stranger, exits):

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 
 import grpc
@@ -63,8 +64,9 @@ def test_extra_headers_are_sent_and_no_secret_is_logged_or_stored(route):
         assert NEW.removeprefix("whsec_") not in text
 
 
-def test_a_webhooks_body_is_the_entry_byte_for_byte(route):
-    payload = b'{ "args": [1.10, "\\u00fc"],\n"class": "Job", "id": "php" }'
+@pytest.mark.parametrize("text", ["\\u00fc", "ü", "x" * 10_000], ids=["ascii", "utf-8", "long"])
+def test_a_webhooks_body_is_the_entry_byte_for_byte(route, text):
+    payload = b'{ "args": [1.10, "%b"],\n"class": "Job", "id": "php" }' % text.encode()
     route.push(payload)
     (delivery,) = route.wait_for(1)
     assert (delivery.body, delivery.headers["content-type"]) == (payload, "application/json")
@@ -266,6 +268,22 @@ def test_jobs_too_large_for_a_grpc_worker_are_not_taken_for_an_outage(route):
     assert ["RESOURCE_EXHAUSTED" in failure["error"] for failure in route.failed()] == [True] * 5
     assert not route.logs("breaker")
     route.redis.client.delete("resque:failed")
+
+
+def test_a_grpc_reply_that_is_no_perform_response_is_not_a_success(stage):
+    server = grpc.server(ThreadPoolExecutor(1))
+    perform = grpc.unary_unary_rpc_method_handler(lambda *_: b"\xff")
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler("bridge.v1.WorkerService", {"Perform": perform})]
+    )
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    stage.callback(lambda: server.stop(0).wait())
+    route = stage.add("grpc", target=f"grpc://127.0.0.1:{port}", retry=False)
+    stage.start()
+    route.push(entry())
+    route.drain()
+    assert [failure["error"] for failure in route.failed()] == ["the reply is not a PerformResponse"]
 
 
 def test_a_grpc_error_with_a_long_message_keeps_its_status(stage):
