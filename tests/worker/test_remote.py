@@ -25,6 +25,8 @@ both = pytest.mark.parametrize("kind", ["webhook", "grpc"])
 only_grpc = pytest.mark.parametrize("kind", ["grpc"])
 
 OLD, NEW, OTHER = ("whsec_" + base64.b64encode(bytes([n]) * 32).decode() for n in (1, 2, 3))
+# SHA-256's block has 64 bytes, and a longer key is hashed first.
+KEYS_OF_ANY_LENGTH = ["whsec_" + base64.b64encode(bytes(range(n))).decode() for n in (1, 63, 64, 65, 200)]
 
 
 def verify(secret, delivery):
@@ -50,6 +52,14 @@ def test_standard_webhooks_verifies_every_attempt(route, options):
             verify(secret, delivery)
         with pytest.raises(WebhookVerificationError):
             verify(OTHER, delivery)
+
+
+@pytest.mark.parametrize("options", [{"secret": KEYS_OF_ANY_LENGTH}], ids=["lengths"])
+def test_a_key_of_any_length_signs_as_hmac_does(route, options):
+    route.push(entry())
+    (delivery,) = route.wait_for(1)
+    for secret in KEYS_OF_ANY_LENGTH:
+        verify(secret, delivery)
 
 
 @both

@@ -5,6 +5,7 @@ import contextlib
 import time
 from datetime import timedelta
 
+from pyreqwest.bytes import Bytes
 from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.exceptions import ConnectError, ConnectTimeoutError, PyreqwestError, RequestTimeoutError
 from pyreqwest.http import Url
@@ -107,16 +108,15 @@ class WebhookTarget:
                 return await self.deliver(job, self._unpooled)
             return Answer(Result.FAILED, f"connection lost: {_cause(error)}", outage=True, may_have_run=True)
         status = response.status
-        stated = "0" if status == 204 else _header(response, "content-length")
-        length = min(int(stated), REPLY_BYTES) if stated and stated.isdigit() else REPLY_BYTES
-        body, whole = _body_at_hand(response, length) if length else (b"", True)
-        if not whole:
-            body = await _rest_of_body(request, response, body, length)
+        chunks: list[Bytes] = []
+        if status != 204 and (left := _read_at_hand(response, chunks)) > 0:
+            await _read_rest(request, response, chunks, left)
         self._answered_at = time.monotonic()
         named = _header(response, "bridge-result")
         if named is None and 200 <= status < 300 and not job.tracked:
             return SUCCESS
-        return read_reply(status, named, _header(response, "retry-after"), body[:length], self._abort_on)
+        body = b"".join(chunks)[:REPLY_BYTES]
+        return read_reply(status, named, _header(response, "retry-after"), body, self._abort_on)
 
 
 def _header(response: Response, name: str) -> str | None:
@@ -126,33 +126,37 @@ def _header(response: Response, name: str) -> str | None:
         return "(not ASCII)"
 
 
-def _body_at_hand(response: Response, length: int) -> tuple[bytes, bool]:
-    """What has come along with the status, and whether that is all. It needs no task and no timer."""
-    body, reader = b"", response.body_reader
-    while len(body) < length:
-        reading = reader.read_chunk()
+def _read_at_hand(response: Response, chunks: list[Bytes]) -> int:
+    """Reads what came along with the status, which needs no timer. Returns how many bytes may follow."""
+    try:
+        left = min(int(response.get_header("content-length") or REPLY_BYTES), REPLY_BYTES)
+    except ValueError:
+        left = REPLY_BYTES
+    while left > 0:
+        reading = response.body_reader.read_chunk()
         try:
             reading.send(None)
         except StopIteration as read:
-            if read.value is None:
-                break
-            body += read.value
+            if (chunk := read.value) is None:
+                return 0
+            chunks.append(chunk)
+            left -= len(chunk)
         except PyreqwestError:
-            break
+            return 0
         else:
             reading.close()
-            return body, False
-    return body, True
+            break
+    return left
 
 
-async def _rest_of_body(request: StreamRequest, response: Response, body: bytes, length: int) -> bytes:
+async def _read_rest(request: StreamRequest, response: Response, chunks: list[Bytes], left: int) -> None:
     """As much as comes in time."""
     try:
         with contextlib.suppress(TimeoutError, PyreqwestError):
             async with asyncio.timeout(_REPLY_TIME):
-                while len(body) < length and (chunk := await response.body_reader.read_chunk()) is not None:
-                    body += chunk
-        return body
+                while left > 0 and (chunk := await response.body_reader.read_chunk()) is not None:
+                    chunks.append(chunk)
+                    left -= len(chunk)
     finally:
         await request.__aexit__(None, None, None)
 
