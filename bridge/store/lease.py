@@ -24,6 +24,9 @@ class Lane:
     route: str | None = None
     rate: float | None = None
     pending_timeout: float | None = None
+    #: Quick jobs that start together end together, and leave the process idle through the next turn.
+    #: With this a turn fills at most half of the places, so one half runs during the other's turn.
+    in_halves: bool = False
 
 
 class Lease(msgspec.Struct, gc=False):

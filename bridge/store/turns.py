@@ -24,9 +24,9 @@ _TURN_BYTES = 2 << 20
 #: Bytes a second that a turn is given time for, so that a huge job is not timed out until it is buried.
 _SLOWEST_TRANSFER = 8 << 20
 
-#: Why a turn took no more jobs. "starved" means that other processes hold the route's places;
-#: "paused" also stands for a queue whose jobs cannot be taken, since a key has the wrong type.
-type Stop = Literal["empty", "full", "bytes", "starved", "rate", "paused"]
+#: Why a turn took no more jobs. "more": it had its fill, and the next may follow at once. "starved": other
+#: processes hold the route's places. "paused" also stands for a queue with a key of the wrong type.
+type Stop = Literal["empty", "full", "more", "starved", "rate", "paused"]
 
 
 class Turn(msgspec.Struct):
@@ -59,6 +59,7 @@ class _Params(msgspec.Struct, omit_defaults=True, gc=False):
     tag: str
     route: str | None = None
     rate: float | None = None
+    in_halves: bool = False
     secret: str | None = None
     #: The tag of a turn to undo.
     void: str | None = None
@@ -124,6 +125,7 @@ class Turns:
             tag=secrets.token_hex(8),
             route=lane.route,
             rate=lane.rate and float(lane.rate),
+            in_halves=lane.in_halves,
             secret=secrets.token_hex(16) if lane.pending_timeout else None,
             void=self._void,
             patient=patient,

@@ -148,7 +148,7 @@ class Consumer:
         elif turn.stop == "empty" and not self._idle and most > 1:
             self._idle = True
             await self._attempts.hooks.call("on_no_job_available", self._lane.queues)
-        if recovering or self._turns.outbox or turn.stop == "bytes" or len(turn.leases) >= TURN_JOBS:
+        if recovering or self._turns.outbox or turn.stop == "more" or len(turn.leases) >= TURN_JOBS:
             return 0.0
         sleep = self._time_to_sleep(turn)
         # The breaker may have opened during this turn, or a probe begun.

@@ -46,7 +46,14 @@ class Routes:
             for name, route, target, processor in self._routes:
                 await exits.enter_async_context(processor)
                 lane = Lane(
-                    route.queues, route.concurrency, route.lease, name, route.rate, route.pending_timeout
+                    route.queues,
+                    route.concurrency,
+                    route.lease,
+                    name,
+                    route.rate,
+                    route.pending_timeout,
+                    # gRPC calls gain more from going out together.
+                    in_halves=not route.target.is_grpc,
                 )
                 deliver: Callable[[Job], Awaitable[Answer]] = target.deliver
                 if self._tracing:

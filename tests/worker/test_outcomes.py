@@ -205,12 +205,14 @@ def test_earlier_queues_go_first_and_each_in_order(route):
     assert [route.args(d)[0] for d in route.wait_for(6)] == list(range(6))
 
 
-@with_options(concurrency=3)
-def test_concurrency_is_used_and_not_exceeded(route):
-    route.answer = crowd = Crowd(lambda: (route.wait_for(3), time.sleep(0.05)))
-    route.push(*map(entry, range(12)))
+@pytest.mark.parametrize("options", [{"concurrency": 3}, {"concurrency": 41}], ids=["few", "many"])
+def test_concurrency_is_used_and_not_exceeded(route, options):
+    places = options["concurrency"]
+    # Left asleep with places to fill, a consumer would look again only after five seconds.
+    route.answer = crowd = Crowd(lambda: (route.wait_for(places, timeout=3), time.sleep(0.05)))
+    route.push(*map(entry, range(4 * places)))
     route.drain()
-    assert crowd.peak == 3
+    assert (crowd.peak, len(route.deliveries)) == (places, 4 * places)
 
 
 def test_the_route_shows_as_a_resque_worker_with_its_counts(route):

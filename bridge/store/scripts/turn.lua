@@ -37,7 +37,9 @@ if route then
     call('PEXPIRE', consumers, params.lease)
   end
   local sharing = math.max(1, call('ZCOUNT', consumers, int(now), '+inf'))
-  limit(math.ceil(params.concurrency / sharing) - params.in_hand, 'full')
+  local share = math.ceil(params.concurrency / sharing)
+  limit(share - params.in_hand, 'full')
+  if params.in_halves then limit(math.max(16, math.ceil(share / 2)), 'more') end
   if params.breaker == 'open' then
     call('SET', route_key('breaker', route), 'open', 'PX', params.lease)
   elseif params.breaker == 'closed' then
@@ -79,7 +81,7 @@ if not params.leaving then
 end
 
 if bytes <= 0 then
-  stop = 'bytes'
+  stop = 'more'
 elseif started < want then
   -- Waiting for an entry would spin, on a queue whose entries cannot be taken.
   stop = stuck and 'paused' or 'empty'
