@@ -9,4 +9,4 @@ images:
   # Where you pushed the image of deploy/Dockerfile.
   - name: resque-bridge
     newName: registry.example.com/resque-bridge
-    newTag: 0.1.0
+    newTag: 0.1.1
