@@ -1,5 +1,6 @@
 """Targets that are down, and come back."""
 
+import contextlib
 import socket
 import threading
 import time
@@ -10,6 +11,8 @@ import pytest
 
 from tests.harness.ports import free_port
 from tests.harness.waiting import until
+from tests.harness.workers import GrpcWorker
+from tests.worker.names import Name
 from tests.worker.stage import DOWN, FAILED, SUCCESS, Crowd, entry, with_options
 
 both = pytest.mark.parametrize("kind", ["webhook", "grpc"])
@@ -69,6 +72,37 @@ def test_run_once_jobs_in_flight_when_it_opens_come_again_only_if_they_cannot_ha
     route.push(*map(entry, range(12)))
     route.drain()
     assert (len(route.failed()), len(route.deliveries)) == ((12, 12) if may_have_run else (5, 19))
+
+
+def test_run_once_jobs_that_got_no_connection_wait_once_it_opens(stage):
+    name = Name(stage.folder)
+    name.point_at()
+    targets = [f"{scheme}://127.0.0.1:{free_port()}" for scheme in ("http", "grpc")]
+    targets += [stage.workers["grpc"].url.replace("grpc:", "grpcs:"), "grpc://worker.test:1"]
+    routes = [stage.add("grpc", f"r{n}", target=url, retry=False) for n, url in enumerate(targets)]
+    for route in routes:
+        route.push(*map(entry, range(16)))
+    bridge = stage.start(prefix=name.prefix)
+    until(lambda: all(route.logs("breaker opened") for route in routes))
+    assert bridge.stop() == 0
+    assert [len(route.failed()) for route in routes] == [5] * 4
+    stage.redis.client.flushall()
+
+
+def test_a_worker_that_passes_on_its_own_connection_error_may_have_run_the_job(stage):
+    together = threading.Barrier(12)
+
+    class Relaying(GrpcWorker):
+        def Perform(self, request, context):
+            together.wait(30)
+            context.abort(grpc.StatusCode.UNAVAILABLE, "connections to all backends failing; last error")
+
+    worker = stage.enter_context(contextlib.closing(Relaying()))
+    route = stage.add("grpc", target=worker.url, retry=False, concurrency=12)
+    route.push(*map(entry, range(12)))
+    stage.start()
+    route.drain()
+    assert len(route.failed()) == 12
 
 
 @with_options(max_attempts=8)

@@ -73,7 +73,7 @@ class GrpcTarget:
                 error=f"gRPC {code.name}: {details}",
                 outage=code in _OUTAGES and not _TOO_LARGE.search(details),
                 timed_out=code is _Code.DEADLINE_EXCEEDED,
-                may_have_run=code is _Code.UNAVAILABLE,
+                may_have_run=code is _Code.UNAVAILABLE and not error.unsent,
             )
         return SUCCESS if reply in _BARE_SUCCESSES else _read_reply(reply)
 

@@ -15,6 +15,8 @@ from grpc import _observability
 
 _METHOD = b"/bridge.v1.WorkerService/Perform"
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
+_NO_CONNECTION = ("connections to all backends failing", "errors resolving")
+_FAILING = grpc.ChannelConnectivity.TRANSIENT_FAILURE
 _OPTIONS = (
     ("grpc.lb_policy_name", "round_robin"),
     ("grpc.enable_http_proxy", 0),
@@ -34,9 +36,11 @@ _observability._SERVICES_TO_EXCLUDE.append(_METHOD)
 
 
 class CallError(Exception):
-    def __init__(self, code: grpc.StatusCode, details: str) -> None:
+    def __init__(self, code: grpc.StatusCode, details: str, unsent: bool) -> None:
         self.code = code
         self.details = details
+        #: The call got no connection, so no worker has seen it.
+        self.unsent = unsent
 
 
 class Channel:
@@ -63,8 +67,7 @@ class Channel:
             await _let_others_catch_up()
             reply: bytes | None = await call.unary_unary(request, metadata)
             if not call.is_ok():
-                status = await call.status()
-                raise CallError(_CODES.get(status.code(), grpc.StatusCode.UNKNOWN), status.details() or "")
+                raise self._error(await call.status())
             self._free_later(call)
             return reply
         finally:
@@ -79,6 +82,12 @@ class Channel:
         self._retired = True
         if not self._calls:
             await self._channel.close()
+
+    def _error(self, status: Any) -> CallError:
+        details = status.details() or ""
+        # A worker may pass on these words from a call of its own, but then we have a connection.
+        unsent = details.startswith(_NO_CONNECTION) and self._channel.get_state() is _FAILING
+        return CallError(_CODES.get(status.code(), grpc.StatusCode.UNKNOWN), details, unsent)
 
     def _free_later(self, call: object) -> None:
         """Two passes of the loop on, the outcome has gone to Redis and the process has time to spare."""
