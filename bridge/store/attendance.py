@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 _COUNT_EVERY = 1.0
-#: Longer than a route's longest pause between turns.
+#: Longer than the pause between a process's beats.
 _TRUSTED_FOR = 10.0
 
 

@@ -21,6 +21,8 @@ class _View(NamedTuple):
     address: str
     #: Goes up with each failover.
     epoch: int
+    #: Those that are down included.
+    replicas: int
     is_down: bool
     failing_over: bool
 
@@ -50,15 +52,15 @@ class Sentinels:
         calm = all(view.address == address and not (view.is_down or view.failing_over) for view in views)
         return calm and 2 * len(views) > len(self._order)
 
-    async def are_replacing(self, address: str) -> bool:
-        """Whether any is failing over from that primary, or has. One that lags or is away is ignored."""
+    async def rule_out_failover(self, address: str) -> int:
+        """Raises if any sees one from that primary. Returns how many replicas must confirm to settle it.
+
+        A Sentinel that is silent may be the one that is failing over, and has promoted a replica.
+        """
         views = await self._views(lambda fault: None)
-        if any(view.failing_over and view.address == address for view in views):
-            return True
-        newest = max((view.epoch for view in views), default=0)
-        # Until its failover ends, a Sentinel's view has the old address beside the new epoch.
-        latest = [view for view in views if view.epoch == newest]
-        return bool(latest) and not any(view.address == address or view.failing_over for view in latest)
+        if _show_failover(views, address):
+            raise RedisUnavailableError("Sentinel is replacing Redis's primary")
+        return max((view.replicas for view in views), default=0) if len(views) < len(self._order) else 0
 
     async def _views(self, complain: Callable[[str], object]) -> list[_View]:
         """Of the Sentinels that answer."""
@@ -71,9 +73,8 @@ class Sentinels:
                 return None
             fields = dict(zip(reply[::2], reply[1::2], strict=True))
             address, flags = f"{fields['ip']}:{fields['port']}", fields["flags"].split(",")
-            return _View(
-                address, int(fields["config-epoch"]), "s_down" in flags, "failover_in_progress" in flags
-            )
+            epoch, replicas = int(fields["config-epoch"]), int(fields["num-slaves"])
+            return _View(address, epoch, replicas, "s_down" in flags, "failover_in_progress" in flags)
 
         return [view for view in await asyncio.gather(*map(view_of, self._order)) if view]
 
@@ -93,3 +94,13 @@ class Sentinels:
     def _ask_last(self, sentinel: Endpoint) -> None:
         self._order.remove(sentinel)
         self._order.append(sentinel)
+
+
+def _show_failover(views: list[_View], address: str) -> bool:
+    """Whether any is failing over from that primary, or has. One that lags is ignored."""
+    if any(view.failing_over and view.address == address for view in views):
+        return True
+    newest = max((view.epoch for view in views), default=0)
+    # Until its failover ends, a Sentinel's view has the old address beside the new epoch.
+    latest = [view for view in views if view.epoch == newest]
+    return bool(latest) and not any(view.address == address or view.failing_over for view in latest)

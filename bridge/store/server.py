@@ -90,8 +90,9 @@ class Server:
             await connection.send_command("ROLE")
             role = await connection.read_response()
             # In this order, a failover that the Sentinels do not see yet began after the count.
-            if attendance.is_blind and self.sentinels and await self.sentinels.are_replacing(address):
-                raise RedisUnavailableError("Sentinel is replacing Redis's primary")
+            if attendance.is_blind and self.sentinels:
+                suspected = await self.sentinels.rule_out_failover(address)
+                attendance.expected = max(attendance.expected, suspected)
             attendance.count(role)
         return max(self.replicas, attendance.expected)
 

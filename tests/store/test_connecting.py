@@ -216,6 +216,33 @@ async def test_a_replica_that_is_away_holds_up_one_write_and_a_planned_failover_
     assert set(acknowledged) <= set(redis.primary.queue("q"))
 
 
+async def test_a_new_process_loses_no_write_when_the_sentinel_that_fails_over_is_slow(
+    open_store, tmp_path, exits
+):
+    redis = exits.enter_context(Replicated(tmp_path))
+    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels)
+    leader = redis.sentinels[-1]
+    redis.ask_for_failover(leader)
+    until(lambda: any(node.client.role()[0] == b"master" for node in redis.nodes[1:]))
+    leader.process.send_signal(signal.SIGSTOP)
+    asyncio.get_running_loop().call_later(0.9, leader.process.send_signal, signal.SIGCONT)
+    acknowledged = []
+    with contextlib.suppress(RedisUnavailableError):
+        await write(Writer(await open_store(f"redis+sentinel://{hosts}/{NAME}")), 1)
+        acknowledged.append(entry(1))
+    await asyncio.to_thread(redis.wait_for_new_primary)
+    assert set(acknowledged) <= set(redis.primary.queue("q"))
+
+
+async def test_a_new_process_writes_though_a_replica_and_a_sentinel_hang(open_store, tmp_path, exits):
+    redis = exits.enter_context(Replicated(tmp_path))
+    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels)
+    for server in (redis.sentinels[-1], redis.nodes[-1]):
+        server.process.send_signal(signal.SIGSTOP)
+    await write(Writer(await open_store(f"redis+sentinel://{hosts}/{NAME}")), 1)
+    assert redis.nodes[1].queue("q") == [entry(1)]
+
+
 async def test_processes_that_start_during_a_planned_failover_lose_no_write(open_store, tmp_path, exits):
     redis = exits.enter_context(Replicated(tmp_path))
     hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels)
