@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import socket
+import uuid
 from collections.abc import Sequence
 
 import msgspec
@@ -14,7 +15,7 @@ from bridge.store.failed_time import failure_time
 
 # Ruby's JSON stops at 100 levels, and a failed entry adds one.
 _MAX_DEPTH = 98
-# resque-web prints these two without escaping them.
+# Before 3.0.2, resque-web prints these two without escaping them.
 _HARMLESS_CLASS = re.compile(r"[\w:.\\/-]{1,1000}")
 _HARMLESS_EXCEPTION = re.compile(r"[A-Za-z_][A-Za-z0-9_:.\\]{0,199}")
 _EXCEPTIONS: dict[Result | None, str] = {
@@ -78,6 +79,8 @@ def failed_entry(job: Job, answer: Answer, worker: str, now: float) -> bytes:
             "backtrace": [error_text(line) for line in answer.backtrace[:_MAX_BACKTRACE]],
             "worker": worker,
             "queue": job.queue,
+            # As Resque 3.1 writes. By it resque-web can tell that the list has shifted under a page.
+            "failure_id": str(uuid.uuid4()),
             "bridge": {"id": job.id, "attempts": job.attempt},
         }
     )

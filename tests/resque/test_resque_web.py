@@ -1,5 +1,6 @@
 """Against the real resque-web."""
 
+import html
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -50,7 +51,7 @@ def test_a_route_shows_as_a_worker_with_heartbeat_and_counts_until_it_stops(resq
     worker = resque("Resque.workers.first.id")
 
     assert worker.endswith(f":{bridge.process.pid}:images_large,small")
-    assert f"workers/{worker}" in resque('page("/workers")')
+    assert f"workers/{worker}" in html.unescape(resque('page("/workers")'))
     assert re.search(r"<td>3</td>\s*<td>1</td>", resque("page(input)", f"/workers/{worker}"))
     assert "0 of 1 Workers Working" in resque('page("/overview")')
     assert "resque.processed+=3" in resque('page("/stats.txt")')
@@ -97,7 +98,7 @@ def test_a_buried_job_displays_and_retry_delivers_it_again(resque, redis, webhoo
     assert ">images" in resque('page("/failed")')
 
     webhook.answer = lambda delivery: 200
-    resque("page(input)", f"{failed}/requeue/0")
+    resque("press_retry(input)", f"{failed}/requeue/0")
     again = webhook.wait_for(2)[1]
     assert (again.attempt, repr(json.loads(again.body))) == (1, repr(json.loads(entry)))
     assert "Retried" in resque("page(input)", failed)
@@ -113,7 +114,7 @@ def test_raw_entries_display_and_retry_delivers_their_own_bytes(resque, redis, w
 
     webhook.answer = lambda delivery: 200
     for position in range(len(UNREADABLE)):
-        resque("page(input)", f"{failed}/requeue/{position}")
+        resque("press_retry(input)", f"{failed}/requeue/{position}")
     again = webhook.wait_for(2 * len(UNREADABLE))[len(UNREADABLE) :]
     assert sorted(delivery.body for delivery in again) == sorted(UNREADABLE)
 
@@ -137,7 +138,7 @@ def test_the_deepest_entry_that_is_buried_as_it_is_can_be_read_and_retried(resqu
     wait_for_failures(resque, 1)
 
     assert "<code>Deep</code>" in resque("page(input)", failed)
-    resque("page(input)", f"{failed}/requeue/0")
+    resque("press_retry(input)", f"{failed}/requeue/0")
     assert webhook.wait_for(2)[1].body == entry
 
 

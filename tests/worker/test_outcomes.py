@@ -3,6 +3,7 @@
 import base64
 import json
 import time
+import uuid
 from datetime import datetime
 from itertools import pairwise
 
@@ -69,6 +70,7 @@ def test_a_job_out_of_attempts_is_buried_whole_as_resque_would(route):
     assert failure["error"] == "no such <user>"
     assert failure["worker"].split(":")[2] == route.name
     assert isinstance(failure["backtrace"], list)
+    assert uuid.UUID(failure["failure_id"]).version == 4
     failed_at = datetime.strptime(failure["failed_at"].replace("UTC", "+0000"), "%Y/%m/%d %H:%M:%S %z")
     assert abs(failed_at.timestamp() - time.time()) < 60
 

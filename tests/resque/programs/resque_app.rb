@@ -30,9 +30,14 @@ def work(*queues)
 end
 
 # A page of resque-web. An error in it raises.
-def page(path)
-  response = Rack::MockRequest.new(Resque::Server).get(path, "HTTP_HOST" => "localhost")
+def page(path, method = "GET")
+  response = Rack::MockRequest.new(Resque::Server).request(method, path, "HTTP_HOST" => "localhost")
   raise "#{path} gave #{response.status}" if response.status >= 400
 
   response.body.dup.force_encoding("UTF-8")
+end
+
+# Presses Retry, which is a link before Resque 3.2.
+def press_retry(path)
+  page(path, Gem::Version.new(Resque::VERSION) < Gem::Version.new("3.2") ? "GET" : "POST")
 end
