@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from bridge.store.failed_entry import FailedEntry, digest_of
 from bridge.store.failed_time import parse_time
 from tests.admin.rig import add_failures, bulk, failed_numbers, failure, queued_numbers, running
 from tests.harness.waiting import until
@@ -294,3 +295,11 @@ def test_a_job_buried_as_expired_runs_when_retried(serve, redis, webhook):
     until(redis.failed)
     bulk(bridge, "retry", all=True)
     assert webhook.wait_for(1)[0].id == "old"
+
+
+def test_a_mark_changes_when_resque_web_writes_the_same_one_over_it():
+    """Or else a Retry All that follows behind a bulk retry would go unnoticed."""
+    ours = FailedEntry("failed", 0, failure(1).encode()).marked_as_retried(0)
+    theirs = failure(1, retried_at="1970/01/01 00:00:00 UTC").encode()
+    assert json.loads(ours) == json.loads(theirs)
+    assert digest_of(ours) != digest_of(theirs)
