@@ -10,9 +10,12 @@ import time
 from itertools import batched
 from pathlib import Path
 
+import grpc
+
 from tests.chaos.sink import Sink
 from tests.harness.redis_server import RedisServer
 from tests.harness.service import Bridge
+from tests.harness.workers import GrpcWorker
 
 _SCRIPT_MS = 50
 _LOGGED_FROM_MS = 1
@@ -46,12 +49,28 @@ def delayed(redis, serve, jobs):
 
 
 def large(redis, serve, jobs):
+    return _bury_large_jobs(redis, serve, jobs, Sink(statuses=(500, 422), delay=0.5).url)
+
+
+def large_by_grpc(redis, serve, jobs):
+    with contextlib.closing(GrpcWorker()) as worker:
+        codes = grpc.StatusCode.INTERNAL, grpc.StatusCode.INVALID_ARGUMENT
+
+        def answer(delivery):
+            worker.deliveries.clear()
+            time.sleep(0.5)
+            return codes[delivery.attempt > 1]
+
+        worker.answer = answer
+        return _bury_large_jobs(redis, serve, jobs, worker.url)
+
+
+def _bury_large_jobs(redis, serve, jobs, target):
     """Each job is retried and then buried, which moves far more bytes than a success."""
-    sink = Sink(statuses=(500, 422), delay=0.5)
     entry = json.dumps({"class": "Big", "args": ["x" * 1_000_000]})
     for _ in range(jobs):
         redis.push("work", entry)
-    bridge = serve(target=sink.url, concurrency=2000)
+    bridge = serve(target=target, concurrency=2000)
     _wait_for_outcomes(redis, jobs)
     assert redis.client.llen("resque:failed") == jobs
     return bridge
@@ -62,6 +81,7 @@ _CASES = {
     "backlog": (backlog, 1_000_000, 150),
     "delayed": (delayed, 1_000_000, 150),
     "large": (large, 2500, 500),
+    "large-grpc": (large_by_grpc, 2500, 500),
 }
 
 
