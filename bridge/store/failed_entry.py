@@ -67,8 +67,8 @@ class FailedEntry:
 
     def marked_as_retried(self, now: float) -> bytes:
         fields: dict[str, Any] = msgspec.json.decode(self._text, type=dict[str, msgspec.Raw])
-        # The space tells our mark from one that resque-web writes over it within the same second.
-        return msgspec.json.encode(fields | {"retried_at": failure_time(now)}) + b" "
+        # Ruby names its zone, so a mark that resque-web writes over ours in the same second still differs.
+        return msgspec.json.encode(fields | {"retried_at": failure_time(now).replace("UTC", "+0000")})
 
     def entry_to_retry(self, routed: bool, now: float) -> bytes | None:
         """What to push on its queue, or None if it names no queue or holds no job."""

@@ -78,9 +78,9 @@ class Link:
                 if blocks_for:
                     server.blocked.add(connection)
                     limit.reschedule(asyncio.get_running_loop().time() + blocks_for + timeout)
-                # Every script counts them, so the beat keeps an idle process's count fresh.
-                expected = await server.replicas_to_wait_for(connection) if script else 0
-                replicas = expected if confirm else 0
+                replicas = await server.replicas_to_wait_for(connection) if confirm else 0
+                if script and not confirm:
+                    await server.keep_counting_replicas(connection)
                 try:
                     reply = await _send(connection, command, replicas)
                 except NoScriptError:

@@ -79,7 +79,7 @@ def failed_entry(job: Job, answer: Answer, worker: str, now: float) -> bytes:
             "backtrace": [error_text(line) for line in answer.backtrace[:_MAX_BACKTRACE]],
             "worker": worker,
             "queue": job.queue,
-            # As Resque 3.1 writes. By it resque-web can tell that the list has shifted under a page.
+            # As Resque writes from 3.1 on.
             "failure_id": str(uuid.uuid4()),
             "bridge": {"id": job.id, "attempts": job.attempt},
         }

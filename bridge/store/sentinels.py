@@ -60,7 +60,10 @@ class Sentinels:
         views = await self._views(lambda fault: None)
         if _show_failover(views, address):
             raise RedisUnavailableError("Sentinel is replacing Redis's primary")
-        return max((view.replicas for view in views), default=0) if len(views) < len(self._order) else 0
+        # Without most of them, nobody could vouch for a replica that is merely down, and writes would stop.
+        if len(self._order) > len(views) > len(self._order) / 2:
+            return max(view.replicas for view in views)
+        return 0
 
     async def _views(self, complain: Callable[[str], object]) -> list[_View]:
         """Of the Sentinels that answer."""

@@ -96,6 +96,11 @@ class Server:
             attendance.count(role)
         return max(self.replicas, attendance.expected)
 
+    async def keep_counting_replicas(self, connection: AbstractConnection) -> None:
+        """Between writes, so that the next one need not ask the Sentinels."""
+        if self._attendance and not self._attendance[_address(connection)].is_blind:
+            await self.replicas_to_wait_for(connection)
+
     async def make_do_with(self, connection: AbstractConnection, confirmed: int) -> bool:
         """Whether fewer replicas than were waited for will do: the others are away, not promoted."""
         if self._attendance is None or confirmed < self.replicas:

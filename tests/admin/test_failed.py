@@ -301,5 +301,6 @@ def test_a_mark_changes_when_resque_web_writes_the_same_one_over_it():
     """Or else a Retry All that follows behind a bulk retry would go unnoticed."""
     ours = FailedEntry("failed", 0, failure(1).encode()).marked_as_retried(0)
     theirs = failure(1, retried_at="1970/01/01 00:00:00 UTC").encode()
-    assert json.loads(ours) == json.loads(theirs)
     assert digest_of(ours) != digest_of(theirs)
+    # node-resque finds an entry by writing its JSON again.
+    assert ours == failure(1, retried_at="1970/01/01 00:00:00 +0000").encode()

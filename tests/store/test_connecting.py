@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import trustme
+from redis.exceptions import ConnectionError as RedisConnectionError
 
 from bridge.errors import RedisUnavailableError
 from bridge.store import script
@@ -222,8 +223,14 @@ async def test_a_new_process_loses_no_write_when_the_sentinel_that_fails_over_is
     redis = exits.enter_context(Replicated(tmp_path))
     hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels)
     leader = redis.sentinels[-1]
+
+    def promoted():
+        # Sentinel ends the connections of the replica that it promotes.
+        with contextlib.suppress(RedisConnectionError):
+            return any(node.client.role()[0] == b"master" for node in redis.nodes[1:])
+
     redis.ask_for_failover(leader)
-    until(lambda: any(node.client.role()[0] == b"master" for node in redis.nodes[1:]))
+    until(promoted)
     leader.process.send_signal(signal.SIGSTOP)
     asyncio.get_running_loop().call_later(0.9, leader.process.send_signal, signal.SIGCONT)
     acknowledged = []
@@ -234,11 +241,14 @@ async def test_a_new_process_loses_no_write_when_the_sentinel_that_fails_over_is
     assert set(acknowledged) <= set(redis.primary.queue("q"))
 
 
-async def test_a_new_process_writes_though_a_replica_and_a_sentinel_hang(open_store, tmp_path, exits):
+@pytest.mark.parametrize(("listed", "fault"), [(3, signal.SIGSTOP), (2, signal.SIGKILL)])
+async def test_a_new_process_writes_though_a_replica_and_a_sentinel_are_away(
+    open_store, tmp_path, exits, listed, fault
+):
     redis = exits.enter_context(Replicated(tmp_path))
-    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels)
+    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels[-listed:])
     for server in (redis.sentinels[-1], redis.nodes[-1]):
-        server.process.send_signal(signal.SIGSTOP)
+        server.process.send_signal(fault)
     await write(Writer(await open_store(f"redis+sentinel://{hosts}/{NAME}")), 1)
     assert redis.nodes[1].queue("q") == [entry(1)]
 
