@@ -56,4 +56,9 @@ def cases(rig):
         "`status`": with_service("status"),
         "`failed list`": with_service("failed", "list"),
         "`pause`": with_service("pause", "mail"),
+        "`resume`": with_service("resume", "mail"),
+        "`retry-now`": with_service("retry-now", "mail"),
+        "`release`": with_service("release", "gone"),
+        "`failed retry`": with_service("failed", "retry", "--all"),
+        "`failed delete`": with_service("failed", "delete", "--all"),
     }
