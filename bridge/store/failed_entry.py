@@ -68,7 +68,7 @@ class FailedEntry:
     def marked_as_retried(self, now: float) -> bytes:
         fields: dict[str, Any] = msgspec.json.decode(self._text, type=dict[str, msgspec.Raw])
         # Ruby names its zone, so a mark that resque-web writes over ours in the same second still differs.
-        return msgspec.json.encode(fields | {"retried_at": failure_time(now).replace("UTC", "+0000")})
+        return msgspec.json.encode(fields | {"retried_at": failure_time(now, "+0000")})
 
     def entry_to_retry(self, routed: bool, now: float) -> bytes | None:
         """What to push on its queue, or None if it names no queue or holds no job."""

@@ -6,12 +6,13 @@ import time
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_tz
 from functools import lru_cache
+from typing import Literal
 
 _TIME = re.compile(r"(\d{4})[/-](\d\d)[/-](\d\d)[ T](\d\d):(\d\d):(\d\d)(?:\.\d+)? ?(\S*)")
 
 
-def failure_time(now: float) -> str:
-    return time.strftime("%Y/%m/%d %H:%M:%S UTC", time.gmtime(now))
+def failure_time(now: float, zone: Literal["UTC", "+0000"] = "UTC") -> str:
+    return time.strftime(f"%Y/%m/%d %H:%M:%S {zone}", time.gmtime(now))
 
 
 def parse_time(text: object) -> datetime | None:

@@ -50,7 +50,7 @@ class Sentinels:
         """Whether most have that primary, and none that answers sees a failover."""
         views = await self._views(self._complain)
         calm = all(view.address == address and not (view.is_down or view.failing_over) for view in views)
-        return calm and 2 * len(views) > len(self._order)
+        return calm and self._are_most(views)
 
     async def rule_out_failover(self, address: str) -> int:
         """Raises if any sees one from that primary. Returns how many replicas must confirm to settle it.
@@ -61,9 +61,12 @@ class Sentinels:
         if _show_failover(views, address):
             raise RedisUnavailableError("Sentinel is replacing Redis's primary")
         # Without most of them, nobody could vouch for a replica that is merely down, and writes would stop.
-        if len(self._order) > len(views) > len(self._order) / 2:
+        if len(views) < len(self._order) and self._are_most(views):
             return max(view.replicas for view in views)
         return 0
+
+    def _are_most(self, views: list[_View]) -> bool:
+        return 2 * len(views) > len(self._order)
 
     async def _views(self, complain: Callable[[str], object]) -> list[_View]:
         """Of the Sentinels that answer."""

@@ -6,7 +6,7 @@ import itertools
 from tests.chaos.targets import Target
 from tests.harness.service import Bridge
 from tests.store.proxy import Proxy
-from tests.store.replicas import NAME, Replicated
+from tests.store.replicas import Replicated, sentinel_url
 
 LEASE = 3
 
@@ -45,8 +45,7 @@ class System(contextlib.ExitStack):
             }
             for target in self.targets
         }
-        sentinels = ",".join(f"127.0.0.1:{proxy.port}" for proxy in self._sentinels)
-        config = {"redis": f"redis+sentinel://{sentinels}/{NAME}", "anonymous": True, "routes": routes}
+        config = {"redis": sentinel_url(self._sentinels), "anonymous": True, "routes": routes}
         self.bridges[name] = self._closing(Bridge(self._folder, config | {"grpc": False}))
         self.all_bridges.append(self.bridges[name])
 

@@ -14,6 +14,12 @@ NAME = "mymaster"
 QUICK_SYNC = ("--repl-diskless-sync-delay", "0")
 
 
+def sentinel_url(sentinels):
+    """Takes anything with a `port`."""
+    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in sentinels)
+    return f"redis+sentinel://{hosts}/{NAME}"
+
+
 @dataclass
 class Certificates:
     """Files. The one certificate serves for servers and clients alike."""

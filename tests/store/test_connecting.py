@@ -22,7 +22,7 @@ from tests.harness.ports import free_port
 from tests.harness.service import run_command
 from tests.harness.waiting import until
 from tests.store.jobs import carries_a_job, delivered, entry, post, processed, write
-from tests.store.replicas import NAME, Certificates, Replicated, Sentinel
+from tests.store.replicas import NAME, Certificates, Replicated, Sentinel, sentinel_url
 
 GUIDE = Path(__file__).parents[2] / "docs/guarantees.md"
 
@@ -169,9 +169,8 @@ async def test_sentinels_that_are_dead_silent_or_wrong_are_passed_over(node, ope
         exits.callback(sentinels[-1].kill)
     sentinels[0].kill()
     sentinels[1].process.send_signal(signal.SIGSTOP)
-    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in sentinels)
 
-    await write(Writer(await open_store(f"redis+sentinel://{hosts}/{NAME}")), 1)
+    await write(Writer(await open_store(sentinel_url(sentinels))), 1)
     # Under Sentinel, one replica has it by the time it is acknowledged.
     assert replica.queue("q") == [entry(1)]
 
@@ -191,8 +190,7 @@ async def test_a_replica_that_is_away_holds_up_one_write_and_a_planned_failover_
     least = re.search(r"`(\+sentinel.*?)`", GUIDE.read_text())[1].split()
     for sentinel in redis.sentinels:
         sentinel.client.execute_command("ACL", "SETUSER", "me", "on", ">pw", *least)
-    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels)
-    store = await open_store(f"redis+sentinel://{hosts}/{NAME}?sentinel_username=me&sentinel_password=pw")
+    store = await open_store(sentinel_url(redis.sentinels) + "?sentinel_username=me&sentinel_password=pw")
     writer = Writer(store)
     await write(writer, 0)
     assert [node.queue("q") for node in redis.nodes] == [[entry(0)]] * 4
@@ -221,7 +219,6 @@ async def test_a_new_process_loses_no_write_when_the_sentinel_that_fails_over_is
     open_store, tmp_path, exits
 ):
     redis = exits.enter_context(Replicated(tmp_path))
-    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels)
     leader = redis.sentinels[-1]
 
     def promoted():
@@ -235,7 +232,7 @@ async def test_a_new_process_loses_no_write_when_the_sentinel_that_fails_over_is
     asyncio.get_running_loop().call_later(0.9, leader.process.send_signal, signal.SIGCONT)
     acknowledged = []
     with contextlib.suppress(RedisUnavailableError):
-        await write(Writer(await open_store(f"redis+sentinel://{hosts}/{NAME}")), 1)
+        await write(Writer(await open_store(sentinel_url(redis.sentinels))), 1)
         acknowledged.append(entry(1))
     await asyncio.to_thread(redis.wait_for_new_primary)
     assert set(acknowledged) <= set(redis.primary.queue("q"))
@@ -246,21 +243,36 @@ async def test_a_new_process_writes_though_a_replica_and_a_sentinel_are_away(
     open_store, tmp_path, exits, listed, fault
 ):
     redis = exits.enter_context(Replicated(tmp_path))
-    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels[-listed:])
     for server in (redis.sentinels[-1], redis.nodes[-1]):
         server.process.send_signal(fault)
-    await write(Writer(await open_store(f"redis+sentinel://{hosts}/{NAME}")), 1)
+    await write(Writer(await open_store(sentinel_url(redis.sentinels[-listed:]))), 1)
     assert redis.nodes[1].queue("q") == [entry(1)]
+
+
+async def test_a_process_that_only_beats_between_writes_asks_the_sentinels_once(
+    open_store, tmp_path, exits, monkeypatch
+):
+    monkeypatch.setattr("bridge.store.attendance._TRUSTED_FOR", 1.5)
+    redis = exits.enter_context(Replicated(tmp_path))
+    store = await open_store(sentinel_url(redis.sentinels))
+    asked = []
+    ask = store.server.sentinels.rule_out_failover
+    monkeypatch.setattr(store.server.sentinels, "rule_out_failover", lambda at: asked.append(at) or ask(at))
+    await write(Writer(store), 1)
+    for _ in range(15):
+        await asyncio.sleep(0.2)
+        await store.ping()
+    await write(Writer(store), 2)
+    assert len(asked) == 1
 
 
 async def test_processes_that_start_during_a_planned_failover_lose_no_write(open_store, tmp_path, exits):
     redis = exits.enter_context(Replicated(tmp_path))
-    hosts = ",".join(f"127.0.0.1:{sentinel.port}" for sentinel in redis.sentinels)
     acknowledged = []
 
     async def start_and_write(number):
         with contextlib.suppress(RedisUnavailableError):
-            await write(Writer(await open_store(f"redis+sentinel://{hosts}/{NAME}")), number)
+            await write(Writer(await open_store(sentinel_url(redis.sentinels))), number)
             acknowledged.append(entry(number))
 
     # Not the first in the URL, which goes on naming the old primary for a while.

@@ -76,7 +76,6 @@ def test_run_once_jobs_in_flight_when_it_opens_come_again_only_if_they_cannot_ha
 
 def test_run_once_jobs_that_got_no_connection_wait_once_it_opens(stage):
     name = Name(stage.folder)
-    name.point_at()
     targets = [f"{scheme}://127.0.0.1:{free_port()}" for scheme in ("http", "grpc")]
     targets += [stage.workers["grpc"].url.replace("grpc:", "grpcs:"), "grpc://worker.test:1"]
     routes = [stage.add("grpc", f"r{n}", target=url, retry=False) for n, url in enumerate(targets)]
